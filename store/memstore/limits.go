@@ -1,0 +1,5 @@
+package memstore
+
+type limitTable struct{}
+
+func newLimitTable(Config) *limitTable { return &limitTable{} }

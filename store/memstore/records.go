@@ -1,0 +1,5 @@
+package memstore
+
+type recordTable struct{}
+
+func newRecordTable(Config) *recordTable { return &recordTable{} }

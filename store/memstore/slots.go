@@ -1,0 +1,5 @@
+package memstore
+
+type slotTable struct{}
+
+func newSlotTable(Config) *slotTable { return &slotTable{} }

@@ -1,0 +1,6 @@
+package redisstore
+
+type limitState struct{}
+
+func newLimitState(*Store, Config) *limitState { return &limitState{} }
+func (*limitState) close() error               { return nil }

@@ -1,0 +1,97 @@
+package redisstore
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Config configures a Store. The zero value is ready to use.
+type Config struct {
+	// Prefix starts every key and channel. It is up to 64 printable ASCII
+	// characters with no space. Empty means "weir".
+	Prefix string
+
+	// LocalFirst lets this replica admit requests for a busy key from credit
+	// that Redis has set aside for it, with no round trip. The limit still
+	// holds across all replicas, but Remaining becomes an estimate. False
+	// means that Redis makes every decision.
+	LocalFirst bool
+
+	// Logger receives warnings about Redis's configuration and about
+	// background work that failed. Nil means slog.Default().
+	Logger *slog.Logger
+
+	_ [0]func()
+}
+
+// Store keeps limits, slots and records in Redis or Valkey. It is safe for
+// concurrent use, and one Store can serve any number of limiters and runners.
+type Store struct {
+	client redis.UniversalClient
+	prefix string // "<Prefix>:v1:"
+	log    *slog.Logger
+
+	calls   *caller
+	limits  *limitState
+	records *recordState
+
+	closeOnce sync.Once
+	closeErr  error
+}
+
+const maxPrefix = 64
+
+// New returns a Store over client. It does not contact Redis, so it succeeds
+// while Redis is down.
+func New(client redis.UniversalClient, cfg Config) (*Store, error) {
+	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, errors.New("redisstore: the client is nil; pass one from redis.NewClient")
+	}
+	if cfg.Prefix == "" {
+		cfg.Prefix = "weir"
+	}
+	if len(cfg.Prefix) > maxPrefix || strings.ContainsFunc(cfg.Prefix, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return nil, fmt.Errorf("redisstore: Config.Prefix is %q; use up to %d printable ASCII characters with no space", cfg.Prefix, maxPrefix)
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.Default()
+	}
+	s := &Store{client: client, prefix: cfg.Prefix + ":v1:", log: cfg.Logger, calls: newCaller(client)}
+	s.limits = newLimitState(s, cfg)
+	s.records = newRecordState(s)
+	return s, nil
+}
+
+// Close returns this replica's credit and stops the Store's background work.
+// It leaves the client open, so call it before the client's own Close. Calls
+// made afterwards fail. It is safe to call more than once.
+func (s *Store) Close() error {
+	s.closeOnce.Do(func() {
+		s.closeErr = errors.Join(s.limits.close(), s.records.close())
+		s.calls.close()
+	})
+	return s.closeErr
+}
+
+// key returns the Redis key of one kind of state. The parts enter only as a
+// digest, each behind its length, so no text can collide with another's,
+// choose a cluster slot or be read back. The digest is the hash tag, so all
+// kinds of state for the same parts live on one shard.
+func (s *Store) key(kind string, parts ...string) string {
+	text := make([]byte, 0, 256)
+	for _, p := range parts {
+		text = append(binary.AppendUvarint(text, uint64(len(p))), p...)
+	}
+	sum := sha256.Sum256(text)
+	key := append(append(append(text[:0], s.prefix...), kind...), ":{"...)
+	return string(append(base64.RawURLEncoding.AppendEncode(key, sum[:18]), '}'))
+}
