@@ -1,0 +1,172 @@
+package headers
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// A Style is a set of rate-limit fields to send. Combine styles with |. The
+// zero Style means StyleXRateLimit.
+type Style uint8
+
+const (
+	// StyleXRateLimit is X-RateLimit-Limit, -Remaining and -Reset. The reset is
+	// the epoch second, rounded up, at which the allowance is whole again.
+	StyleXRateLimit Style = 1 << iota
+
+	// StyleDraft11 is the IETF fields of drafts 8 to 11:
+	//
+	//	RateLimit-Policy: "api";q=100;w=60
+	//	RateLimit: "api";r=50;t=30
+	StyleDraft11
+
+	// StyleDraft12 is the IETF fields of draft 12. With StyleDraft11, one item
+	// carries the parameters of both, and each reader ignores the other's.
+	//
+	//	RateLimit-Policy: "api";q=100;w=60
+	//	RateLimit: "api";a=50;w=30;c=2
+	StyleDraft12
+
+	// StyleNone sends no rate-limit field, whatever it is combined with.
+	StyleNone
+
+	ietfStyles = StyleDraft11 | StyleDraft12
+)
+
+// The names as net/http keeps them, which spares Header.Set's work.
+const (
+	keyLimit     = "X-Ratelimit-Limit"
+	keyRemaining = "X-Ratelimit-Remaining"
+	keyReset     = "X-Ratelimit-Reset"
+	keyRateLimit = "Ratelimit"
+	keyPolicy    = "Ratelimit-Policy"
+)
+
+// An Allowance is what a response says about the limit that bounds its client.
+type Allowance struct {
+	// Capacity is the most that the client can spend at once.
+	Capacity int64
+	// Remaining is what it can still spend.
+	Remaining int64
+	// ResetAt is when the allowance is whole again.
+	ResetAt time.Time
+	// ResetAfter is the time until then.
+	ResetAfter time.Duration
+
+	// Refused says that this limit refused the request.
+	Refused bool
+	// RetryAfter is the wait of a refusal, which the IETF fields then give in
+	// place of ResetAfter. Zero means that no wait would help.
+	RetryAfter time.Duration
+
+	// Cost is what the request was charged, for draft 12. Zero sends none.
+	Cost int64
+	// Policies are the client's limits, for the IETF fields. The first is the one
+	// that the fields above describe. Empty sends no RateLimit-Policy.
+	Policies []Policy
+
+	_ [0]func()
+}
+
+// fields resolves the zero Style and StyleNone.
+func (s Style) fields() Style {
+	switch {
+	case s == 0:
+		return StyleXRateLimit
+	case s&StyleNone != 0:
+		return 0
+	}
+	return s
+}
+
+// Names returns the fields that a limited response may carry in this style,
+// Retry-After included. A browser's script can read them only if
+// Access-Control-Expose-Headers lists them.
+func (s Style) Names() []string {
+	var names []string
+	if s.fields()&StyleXRateLimit != 0 {
+		names = append(names, "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset")
+	}
+	if s.fields()&ietfStyles != 0 {
+		names = append(names, "RateLimit", "RateLimit-Policy")
+	}
+	return append(names, "Retry-After")
+}
+
+// Write puts a into h. If h already describes a limit, the tighter of the two
+// stays: a refusal, else the least remaining, else the latest reset. When a wins
+// it replaces the other in that one's style too, so the fields never disagree.
+// Write does not set Retry-After.
+func (s Style) Write(h http.Header, a *Allowance) {
+	s = s.fields()
+	if len(h) > 0 {
+		written, tighter := describedIn(h, a)
+		if !a.Refused && (tighter || s == 0) {
+			return
+		}
+		if written != 0 {
+			DeleteRateLimit(h)
+		}
+		if s != 0 {
+			s |= written
+		}
+	}
+	if s&StyleXRateLimit != 0 {
+		writeXRateLimit(h, a)
+	}
+	if s&ietfStyles != 0 {
+		writeIETF(h, a, s)
+	}
+}
+
+// DeleteRateLimit removes the fields of every Style from h, and leaves
+// Retry-After. A proxy calls it on an upstream's response, so that the
+// upstream's fields do not double its own.
+func DeleteRateLimit(h http.Header) {
+	for _, key := range [...]string{keyLimit, keyRemaining, keyReset, keyRateLimit, keyPolicy} {
+		delete(h, key)
+	}
+}
+
+// describedIn returns the styles that h holds, and whether they describe a limit tighter than a.
+func describedIn(h http.Header, a *Allowance) (written Style, tighter bool) {
+	var remaining, reset, ourReset int64
+	if lines := h[keyRateLimit]; len(lines) > 0 {
+		written, remaining, reset = readBackIETF(lines[0])
+		ourReset = secondsUp(a.ResetAfter)
+	}
+	if lines := h[keyRemaining]; len(lines) > 0 {
+		if n, err := strconv.ParseInt(lines[0], 10, 64); err == nil {
+			written, remaining, ourReset = written|StyleXRateLimit, n, epochUp(a.ResetAt)
+			reset, _ = strconv.ParseInt(h.Get(keyReset), 10, 64)
+		}
+	}
+	ours := max(a.Remaining, 0)
+	return written, written != 0 && (remaining < ours || remaining == ours && reset > ourReset)
+}
+
+// writeXRateLimit allocates twice: the values share one string and one slice.
+func writeXRateLimit(h http.Header, a *Allowance) {
+	b := strconv.AppendInt(make([]byte, 0, 64), a.Capacity, 10)
+	i := len(b)
+	b = strconv.AppendInt(b, max(a.Remaining, 0), 10)
+	j := len(b)
+	text := string(strconv.AppendInt(b, epochUp(a.ResetAt), 10))
+	values := []string{text[:i], text[i:j], text[j:]}
+	h[keyLimit], h[keyRemaining], h[keyReset] = values[0:1:1], values[1:2:2], values[2:3:3]
+}
+
+func secondsUp(d time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return int64((d-1)/time.Second) + 1
+}
+
+func epochUp(t time.Time) int64 {
+	if t.Nanosecond() > 0 {
+		return t.Unix() + 1
+	}
+	return t.Unix()
+}

@@ -1,0 +1,214 @@
+package middleware
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/chiip"
+)
+
+// IPConfig configures [ByIP]. The zero value trusts no proxy.
+type IPConfig struct {
+	// TrustedProxies are the networks of your own proxies. Header is read only
+	// when the request comes from one of them. Empty means none.
+	TrustedProxies []netip.Prefix
+
+	// TrustUnixSocket trusts a peer on a Unix socket as a proxy. False means
+	// that all such peers are one client, with the key "unix".
+	TrustUnixSocket bool
+
+	// Header is the one header in which your proxies name the client: a list of
+	// addresses, a single one such as CF-Connecting-IP, or RFC 7239's Forwarded.
+	// They must append to it or overwrite it. Empty means X-Forwarded-For.
+	Header string
+
+	// IPv6Bits is the length of the prefix that makes one IPv6 client, from 1 to
+	// 128. Zero means 64, the least that a provider gives one subscriber.
+	IPv6Bits int
+
+	// Logger gets one warning if requests seem to come through a proxy while
+	// none is trusted. Nil means slog.Default().
+	Logger *slog.Logger
+
+	_ [0]func()
+}
+
+// ByIP keys a request by its client's address: "203.0.113.7" for IPv4, and a
+// prefix such as "2001:db8:1:2::/64" for IPv6.
+//
+// If one of chi's ClientIPFrom wrappers has resolved an address, that is the
+// client. Otherwise it is the peer or, if the peer is a trusted proxy, the
+// rightmost address in the header that is not one. What a client puts to the
+// left of that is never read.
+func ByIP(cfg IPConfig) KeyFunc {
+	if cfg.IPv6Bits < 0 || cfg.IPv6Bits > 128 {
+		panic(fmt.Sprintf("middleware: IPConfig.IPv6Bits is %d; use 1 to 128, or 0 for 64", cfg.IPv6Bits))
+	}
+	k := &ipKeys{
+		trustUnix: cfg.TrustUnixSocket,
+		header:    keyHeaderName("IPConfig.Header", cmp.Or(cfg.Header, "X-Forwarded-For")),
+		bits:      cmp.Or(cfg.IPv6Bits, 64),
+		log:       cfg.Logger,
+		chi:       chiip.NewReader(),
+	}
+	for i, p := range cfg.TrustedProxies {
+		if !p.IsValid() {
+			panic(fmt.Sprintf(`middleware: IPConfig.TrustedProxies[%d] is not a valid prefix; use one like netip.MustParsePrefix("10.0.0.0/8")`, i))
+		}
+		if p.Addr().Is4In6() && p.Bits() >= 96 {
+			p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
+		}
+		k.trusted = append(k.trusted, p)
+	}
+	k.quiet.Store(len(k.trusted) > 0 || k.trustUnix)
+	return k.key
+}
+
+type ipKeys struct {
+	trusted   []netip.Prefix
+	trustUnix bool
+	header    string
+	bits      int
+	log       *slog.Logger
+	chi       *chiip.Reader
+	quiet     atomic.Bool // no warning is due
+}
+
+func (k *ipKeys) key(r *http.Request) (string, error) {
+	if addr := k.chi.Addr(r.Context()); addr.IsValid() {
+		return k.format(addr.Unmap().WithZone(""), ""), nil
+	}
+	addr, text := parseHop(r.RemoteAddr)
+	unix := !addr.IsValid()
+	if unix && !onUnixSocket(r) {
+		return "", missingKey("The request has no client IP address.")
+	}
+	if unix && k.trustUnix || k.trusts(addr) {
+		addr, text = k.behindProxies(r, addr, text)
+	} else if !k.quiet.Load() && (unix || isInternalAddr(addr)) {
+		k.warnIfForwarded(r, unix)
+	}
+	if !addr.IsValid() {
+		return "unix", nil
+	}
+	return k.format(addr, text), nil
+}
+
+func (k *ipKeys) trusts(addr netip.Addr) bool {
+	return slices.ContainsFunc(k.trusted, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// behindProxies follows the header leftward from a trusted peer. Where it names
+// no address, the last proxy stands for the client.
+func (k *ipKeys) behindProxies(r *http.Request, addr netip.Addr, text string) (netip.Addr, string) {
+	forwarded := k.header == "Forwarded"
+	for _, line := range slices.Backward(r.Header[k.header]) {
+		for line != "" {
+			var hop string
+			if line, hop = cutLastItem(line, ','); hop == "" {
+				continue
+			}
+			if forwarded {
+				hop = forwardedFor(hop)
+			}
+			next, nextText := parseHop(hop)
+			if !next.IsValid() {
+				return addr, text
+			}
+			if addr, text = next, nextText; !k.trusts(addr) {
+				return addr, text
+			}
+		}
+	}
+	return addr, text
+}
+
+// format returns addr's key. text is addr as IPv4, if the request spelled it so.
+func (k *ipKeys) format(addr netip.Addr, text string) string {
+	if text != "" {
+		return text
+	}
+	// RFC 6052: a translator puts every IPv4 client into this one prefix.
+	if b := addr.As16(); string(b[:12]) == "\x00\x64\xff\x9b\x00\x00\x00\x00\x00\x00\x00\x00" {
+		addr = netip.AddrFrom4([4]byte(b[12:]))
+	}
+	if addr.Is4() {
+		return addr.String()
+	}
+	prefix, _ := addr.Prefix(k.bits) // ByIP checked the bits
+	return string(prefix.AppendTo(make([]byte, 0, 64)))
+}
+
+func (k *ipKeys) warnIfForwarded(r *http.Request, unix bool) {
+	for _, name := range [...]string{k.header, "X-Forwarded-For", "Forwarded", "X-Real-Ip"} {
+		if len(r.Header[name]) == 0 || k.quiet.Swap(true) {
+			continue
+		}
+		mend := "list the proxy in IPConfig.TrustedProxies"
+		if unix {
+			mend = "set IPConfig.TrustUnixSocket"
+		}
+		cmp.Or(k.log, slog.Default()).WarnContext(r.Context(),
+			"weir: requests come through a proxy that is not trusted, so all its clients share one key; "+mend+", and name its header in IPConfig.Header",
+			"proxy", r.RemoteAddr, "header", name)
+	}
+}
+
+func isInternalAddr(addr netip.Addr) bool {
+	sharedSpace := netip.PrefixFrom(netip.AddrFrom4([4]byte{100, 64}), 10) // RFC 6598
+	return addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast() || sharedSpace.Contains(addr)
+}
+
+func onUnixSocket(r *http.Request) bool {
+	_, ok := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return ok || strings.HasPrefix(r.RemoteAddr, "@") || strings.HasPrefix(r.RemoteAddr, "/")
+}
+
+// parseHop reads an address with or without brackets and a port. If it is plain
+// IPv4, which has one spelling, ipv4 is that part of s.
+func parseHop(s string) (addr netip.Addr, ipv4 string) {
+	if rest, ok := strings.CutPrefix(s, "["); ok {
+		s, _, _ = strings.Cut(rest, "]")
+	} else if i := strings.IndexByte(s, ':'); i >= len("0.0.0.0") { // an IPv6 group is shorter
+		s = s[:i]
+	}
+	addr, _ = netip.ParseAddr(s)
+	if addr.Is4() {
+		return addr, s
+	}
+	return addr.Unmap().WithZone(""), ""
+}
+
+// forwardedFor returns the "for" parameter of one element of RFC 7239's Forwarded.
+func forwardedFor(element string) string {
+	for element != "" {
+		var pair string
+		element, pair = cutLastItem(element, ';')
+		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
+			return strings.Trim(value, "\" \t")
+		}
+	}
+	return ""
+}
+
+// cutLastItem splits s at its last sep outside quotes. It reads from the right,
+// which a proxy wrote, so a client's unclosed quote on the left changes nothing.
+func cutLastItem(s string, sep byte) (rest, last string) {
+	quoted := false
+	for i := len(s) - 1; i >= 0; i-- {
+		switch {
+		case s[i] == sep && !quoted:
+			return s[:i], strings.TrimSpace(s[i+1:])
+		case s[i] == '"' && (!quoted || i == 0 || s[i-1] != '\\'):
+			quoted = !quoted
+		}
+	}
+	return "", strings.TrimSpace(s)
+}
