@@ -1,0 +1,145 @@
+package quota
+
+import "slices"
+
+// A lease is credit that one replica may spend without asking. Only Redis hands
+// it out; this file is the model that its Lua is tested against, and that the
+// fleet's simulation runs on.
+//
+//	granted   charged to every limit at once, and held
+//	returned  the replica says what it used; the rest goes back
+//	dropped   never returned: a second after its end, it counts as wholly spent
+type lease struct {
+	id             string
+	amount, at, to int64
+}
+
+const (
+	maxLeaseLength = 250_000
+	minLeaseLength = 1_000 // a shorter one would end before its reply came
+	leaseGrace     = 1_000_000
+	maxLeases      = 512 // for each limit of a key
+)
+
+// LeaseLength returns the longest life of a lease in microseconds, or 0 if these
+// limits allow none.
+func (s *Set) LeaseLength() int64 { return s.leaseLength }
+
+func leaseLength(rules []Rule) int64 {
+	length := int64(maxLeaseLength)
+	for _, r := range rules {
+		if r.Algorithm == SlidingLog {
+			return 0
+		}
+		length = min(length, r.fill.whole/4) // a window's fill time is its period
+	}
+	if length < minLeaseLength {
+		return 0
+	}
+	return length
+}
+
+func (m *Meter) held() (sum int64) {
+	for _, l := range m.leases {
+		sum += l.amount
+	}
+	return sum
+}
+
+func (m *Meter) dropLeases(now int64) {
+	for len(m.leases) > 0 && m.leases[0].to+leaseGrace <= now {
+		if r := m.Rule; r.Algorithm == TokenBucket {
+			m.State = r.refill(m.State, m.leases[0].to+leaseGrace, r.timeFor(m.held()))
+		}
+		m.leases = m.leases[1:]
+	}
+}
+
+// keepUntil returns when the allowance is whole even if no lease is returned.
+func (m *Meter) keepUntil() int64 {
+	if len(m.leases) == 0 {
+		return m.wholeAt()
+	}
+	until := m.leases[len(m.leases)-1].to + leaseGrace
+	if m.Rule.Algorithm == TokenBucket {
+		until += m.Rule.timeFor(m.held()).whole + 1
+	}
+	return max(until, m.wholeAt())
+}
+
+// A Report says how much of a lease was used. None of it is spent afterwards.
+type Report struct {
+	ID   string
+	Used Amount
+}
+
+// A Grant is the answer to a request for credit.
+type Grant struct {
+	Amount Amount
+	Length int64 // microseconds; 0 if nothing was granted
+}
+
+// Lease takes back the reported leases, and then grants up to want under the
+// given id. It appends each limit's Standing to out.
+func (b *Book) Lease(out []Standing, set *Set, now int64, reports []Report, id string, want Amount) (Grant, []Standing) {
+	meters := b.open(nil, set, now)
+	grant := Grant{Amount: want, Length: set.leaseLength}
+	for i := range meters {
+		m := &meters[i]
+		for _, report := range reports {
+			m.takeBack(report)
+		}
+		grant = m.narrow(grant, now)
+	}
+	if grant.Length < minLeaseLength {
+		grant = Grant{}
+	}
+	for i := range meters {
+		if grant.Length > 0 {
+			meters[i].grant(now, id, grant)
+		}
+		out = append(out, meters[i].standing(now, -1))
+	}
+	b.save(meters, now)
+	return grant, out
+}
+
+func (m *Meter) takeBack(report Report) {
+	i := slices.IndexFunc(m.leases, func(l lease) bool { return l.id == report.ID })
+	if i < 0 {
+		return
+	}
+	l := m.leases[i]
+	m.leases = slices.Concat(m.leases[:i], m.leases[i+1:])
+	m.State = m.Rule.giveBack(m.State, l.at, max(l.amount-m.Rule.Of(report.Used), 0))
+}
+
+// narrow cuts g down to what this limit can lend: half its room, so that other
+// replicas find some, and no further than its window's edge.
+func (m *Meter) narrow(g Grant, now int64) Grant {
+	r, amount := m.Rule, &g.Amount.Cost
+	if r.PerRequest {
+		amount = &g.Amount.Requests
+	}
+	*amount = min(*amount, max(m.room(now), 0)/2)
+	if *amount < 2 || len(m.leases) >= maxLeases {
+		g.Length = 0
+	}
+	if r.Algorithm != TokenBucket {
+		g.Length = min(g.Length, m.State.A+r.Period-now)
+	}
+	return g
+}
+
+func (m *Meter) grant(now int64, id string, g Grant) {
+	l := lease{id: id, amount: m.Rule.Of(g.Amount), at: now, to: now + g.Length}
+	if m.Rule.Algorithm != TokenBucket {
+		l.at = m.State.A
+	}
+	m.charge(now, l.amount)
+	i := len(m.leases)
+	for i > 0 && m.leases[i-1].to > l.to {
+		i--
+	}
+	m.leases = slices.Concat(m.leases[:i], []lease{l}, m.leases[i:])
+}
