@@ -214,7 +214,12 @@ func gcd(a, b int64) int64 {
 }
 
 // Micros returns d in microseconds, rounded up.
-func Micros(d time.Duration) int64 { return d.Microseconds() + min(max(int64(d%time.Microsecond), 0), 1) }
+func Micros(d time.Duration) int64 {
+	return d.Microseconds() + min(max(int64(d%time.Microsecond), 0), 1)
+}
 
 // Duration is the inverse of Micros.
 func Duration(micros int64) time.Duration { return time.Duration(micros) * time.Microsecond }
+
+// Times returns a×n for a positive n, held within ±MaxCount.
+func Times(a, n int64) int64 { return min(max(a, -MaxCount/n), MaxCount/n) * n }

@@ -45,16 +45,27 @@ func (e *entry) keepUntil() int64 {
 	return e.rule.WholeAt(e.state)
 }
 
-// spent returns the largest share of any allowance that is gone: 0 when all are
-// whole, 1 when the key is being refused.
-func (e *entry) spent(now int64) (share float64) {
+// A level is how much of an allowance is gone: 0 only if none, and spentOut only if all.
+type level uint8
+
+const spentOut level = 64
+
+func levelOf(used, capacity int64) level {
+	if used == 0 {
+		return 0
+	}
+	return level(1 + min(used, capacity)*int64(spentOut-1)/capacity)
+}
+
+// spent returns the highest level among e's limits.
+func (e *entry) spent(now int64) (l level) {
 	if e.book == nil {
-		return float64(e.rule.Used(e.state, now)) / float64(e.rule.Capacity)
+		return levelOf(e.rule.Used(e.state, now), e.rule.Capacity)
 	}
 	for _, m := range e.book.Meters {
-		share = max(share, float64(m.Used(now))/float64(m.Rule.Capacity))
+		l = max(l, levelOf(m.Used(now), m.Rule.Capacity))
 	}
-	return share
+	return l
 }
 
 // A limitShard is a chained hash table over one dense slice, which keeps a key
@@ -65,11 +76,11 @@ type limitShard struct {
 	heads    []uint32 // 1 + the index of each chain's first entry; a power of two long
 	entries  []entry
 
-	hand int     // where the search for a key to drop goes on
-	bar  float64 // keys that have spent no more than this may be dropped
-	low  float64 // the least spent by a key that the hand has passed in this lap
+	hand int   // where the search for a key to drop goes on
+	bar  level // keys that have spent no more than this may be dropped
+	low  level // the least spent by a key that the hand has passed in this lap
 
-	_ [40]byte // keeps two shards' locks out of one cache line
+	_ [48]byte // keeps two shards' locks out of one cache line
 }
 
 func (s *limitShard) find(hash uint64) *entry {
@@ -160,28 +171,25 @@ func (s *limitShard) sweep(now int64) int {
 }
 
 // evict removes a key that is as near to a whole allowance as any was in the
-// hand's last lap, or any added since, and returns the share that it had spent.
+// hand's last lap, or any added since, and returns its level.
 // The shard must not be empty. At worst the hand goes round twice.
-func (s *limitShard) evict(now int64) float64 {
+func (s *limitShard) evict(now int64) level {
 	for ; ; s.hand++ {
 		if s.hand >= len(s.entries) {
-			s.hand, s.bar, s.low = 0, s.low, maxShare
+			s.hand, s.bar, s.low = 0, s.low, spentOut
 		}
-		share := s.entries[s.hand].spent(now)
-		s.low = min(s.low, share)
-		if share <= s.bar {
+		spent := s.entries[s.hand].spent(now)
+		s.low = min(s.low, spent)
+		if spent <= s.bar {
 			s.remove(s.hand)
 			s.hand++ // past the newest key, which took this place
-			return share
+			return spent
 		}
 	}
 }
 
-// maxShare is above every share that a debt can reach.
-const maxShare = 1e18
-
-// noteAdded keeps the bar at or below a new key's share, so that no key that has
+// noteAdded keeps the bar at or below a new key's level, so that no key that has
 // spent more goes before it.
-func (s *limitShard) noteAdded(share float64) {
-	s.bar, s.low = min(s.bar, share), min(s.low, share)
+func (s *limitShard) noteAdded(spent level) {
+	s.bar, s.low = min(s.bar, spent), min(s.low, spent)
 }

@@ -1,0 +1,86 @@
+package ratelimit
+
+import (
+	"fmt"
+	"iter"
+	"time"
+)
+
+// A Decision is a Limiter's answer. A refusal is a Decision, not an error.
+//
+// Where a key has several limits, it describes the tightest: the one with the
+// least remaining, and of those the latest reset.
+type Decision struct {
+	// Allowed says that the request may go ahead, and has been charged.
+	Allowed bool
+	// Degraded says that the store failed, and the outage policy decided.
+	Degraded bool
+
+	source source
+	index  uint8 // of the tightest limit in plan.limits
+
+	// Remaining is how much more would pass now. It is math.MaxInt64 for an unlimited key.
+	Remaining int64
+	// RetryAfter is, for a refusal, the time until this same request would pass.
+	// It is zero if no wait can help: a count of 0, or a cost above the capacity.
+	RetryAfter time.Duration
+	// ResetAfter is the time until the allowance is whole again.
+	ResetAfter time.Duration
+
+	at   int64 // the store's clock, in Unix microseconds
+	cost int64 // what has been charged
+	plan *plan
+	key  string
+}
+
+// A source is who made a decision, and so who can settle it.
+type source uint8
+
+const (
+	uncounted   source = iota // no limit was consulted
+	unavailable               // refused by OutageRefuse
+	impossible                // refused by the limits alone, whatever the state
+	fromStore
+	fromReplica       // by OutageLocal, after a call that the store may have applied
+	fromReplicaUnsent // by OutageLocal, unknown to the store
+)
+
+// Limit returns the limit that d describes. It reports false if none was counted:
+// the key is unlimited, or OutageAllow or OutageRefuse decided.
+func (d Decision) Limit() (Limit, bool) {
+	if d.source < impossible {
+		return Limit{}, false
+	}
+	return d.plan.limits[d.index], true
+}
+
+// Limits yields all the limits that applied to the key.
+func (d Decision) Limits() iter.Seq[Limit] {
+	return func(yield func(Limit) bool) {
+		for i := 0; d.plan != nil && i < len(d.plan.limits) && yield(d.plan.limits[i]); {
+			i++
+		}
+	}
+}
+
+// ResetAt returns when the allowance is whole again, on the store's clock. For a
+// fixed window that is exactly its edge. It is the zero Time if Limit reports false.
+func (d Decision) ResetAt() time.Time {
+	if d.source < impossible {
+		return time.Time{}
+	}
+	return time.UnixMicro(d.at + d.ResetAfter.Microseconds())
+}
+
+// Unavailable reports a refusal by OutageRefuse, which says nothing about the
+// key. Over HTTP it is a 503, not a 429.
+func (d Decision) Unavailable() bool { return d.source == unavailable }
+
+// String describes d. It leaves out the key, which may be a credential.
+func (d Decision) String() string {
+	return fmt.Sprintf("{Allowed:%t Remaining:%d RetryAfter:%v ResetAfter:%v Degraded:%t}",
+		d.Allowed, d.Remaining, d.RetryAfter, d.ResetAfter, d.Degraded)
+}
+
+// GoString is String, so that %#v leaves out the key too.
+func (d Decision) GoString() string { return "ratelimit.Decision" + d.String() }

@@ -1,0 +1,89 @@
+package ratelimit
+
+import (
+	"context"
+	"time"
+
+	"github.com/weir/weir/internal/reqstate"
+)
+
+// A Hook is told of each decision, and of each other call to the store. It runs
+// on the caller's goroutine, so it should be quick.
+type Hook func(context.Context, Event)
+
+// An Event is what a Limiter did in one step. It never holds the key.
+type Event struct {
+	// Name is the Limiter's.
+	Name    string
+	Outcome Outcome
+	// Limit is the tightest limit, or zero if none was counted.
+	Limit Limit
+	// Cost is the request's cost, or for OutcomeSettled the change in it.
+	Cost int64
+	// Remaining, RetryAfter and Degraded are those of the Decision.
+	Remaining  int64
+	RetryAfter time.Duration
+	Degraded   bool
+	// Shadow says that the wrapper only reports this decision, and does not enforce it.
+	Shadow bool
+	// StoreCalled says that the store was asked. StoreTime is how long that took,
+	// and StoreErr is its failure, if any.
+	StoreCalled bool
+	StoreTime   time.Duration
+	StoreErr    error
+	// Err is what the caller was given, for OutcomeError.
+	Err error
+
+	_ [0]func()
+}
+
+// An Outcome is the kind of an [Event].
+type Outcome string
+
+// The outcomes. Each request has exactly one of the first three.
+const (
+	OutcomeAllowed Outcome = "allowed"
+	OutcomeRefused Outcome = "refused"
+	OutcomeError   Outcome = "error"   // no decision was made
+	OutcomeDelayed Outcome = "delayed" // Wait was refused for now, and goes on waiting
+	OutcomePeeked  Outcome = "peeked"
+	OutcomeSettled Outcome = "settled"
+	OutcomeReset   Outcome = "reset"
+)
+
+func (o Outcome) String() string { return string(o) }
+
+// A storeCall is what the hooks are told of a call to the store.
+type storeCall struct {
+	made bool
+	took time.Duration // measured only if there are hooks
+	err  error
+}
+
+// outcomeOf names the end of a request.
+func outcomeOf(d *Decision, err error) Outcome {
+	switch {
+	case d.Allowed:
+		return OutcomeAllowed
+	case err != nil && d.plan == nil:
+		return OutcomeError
+	}
+	return OutcomeRefused
+}
+
+func (l *Limiter) emit(ctx context.Context, outcome Outcome, d *Decision, cost int64, call storeCall, err error) {
+	if len(l.hooks) == 0 {
+		return
+	}
+	e := Event{
+		Name: l.name, Outcome: outcome, Cost: cost, Remaining: d.Remaining, RetryAfter: d.RetryAfter, Degraded: d.Degraded,
+		Shadow: reqstate.IsShadow(ctx), StoreCalled: call.made, StoreTime: call.took, StoreErr: call.err,
+	}
+	e.Limit, _ = d.Limit()
+	if outcome == OutcomeError {
+		e.Err = err
+	}
+	for _, hook := range l.hooks {
+		hook(ctx, e)
+	}
+}

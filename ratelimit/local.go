@@ -1,0 +1,128 @@
+package ratelimit
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/quota"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
+)
+
+// localLimits is the policy OutageLocal. It keeps the whole limits in memory,
+// and charges each request once for every replica, as if all had the same
+// traffic. That admits ⌈limit / replicas⌉, and leaves the state valid when the
+// number of replicas changes.
+type localLimits struct {
+	fleet   store.Fleet // nil: one replica, and no payback
+	log     *slog.Logger
+	mirrors bool // whether to remember which keys the store says are spent
+
+	mu     sync.Mutex // makes a look and the charge that follows it one step
+	memory atomic.Pointer[memstore.Store]
+}
+
+// store returns the memory, which a Limiter that never needs it never makes.
+func (s *localLimits) store() *memstore.Store {
+	if s.memory.Load() == nil {
+		s.memory.CompareAndSwap(nil, memstore.New(memstore.Config{Logger: s.log}))
+	}
+	return s.memory.Load()
+}
+
+func (s *localLimits) replicas(set *store.LimitSet) int64 {
+	if s.fleet == nil {
+		return 1
+	}
+	return max(int64(s.fleet.Replicas(set.Name())), 1)
+}
+
+func (s *localLimits) look(set *store.LimitSet, key string, cost int64) store.TakeResult {
+	res, _ := s.store().Take(context.Background(), store.TakeRequest{Limits: set, Key: key, Cost: cost, Peek: true}) // a look needs no room
+	return res
+}
+
+// charge applies change once for each of n replicas.
+func (s *localLimits) charge(change store.Settlement, n int64) error {
+	change.Cost, change.Requests = quota.Times(change.Cost, n), quota.Times(change.Requests, n)
+	return s.store().Settle(context.Background(), change)
+}
+
+// take fills in d, and reports false if the memory had no room for the key.
+func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek, unsent bool) bool {
+	n, need := s.replicas(p.set), cost
+	if cost > 0 {
+		// The last unit of a share may overdraw, which rounds the share up. A cost
+		// above the share passes when the allowance is whole.
+		need = min(quota.Times(cost-1, n)+1, p.maxCost)
+	}
+	change := store.Settlement{Limits: p.set, Key: key, Cost: min(cost, quota.MaxCount), Requests: 1}
+
+	s.mu.Lock()
+	res := s.look(p.set, key, need)
+	charged := res.Allowed && !peek
+	if charged {
+		if s.charge(change, n) != nil {
+			s.mu.Unlock()
+			return false
+		}
+		res = s.look(p.set, key, 0)
+		res.Allowed, res.RetryAfter = true, 0
+	}
+	s.mu.Unlock()
+
+	from := fromReplica
+	if charged && unsent && s.fleet != nil {
+		from = fromReplicaUnsent
+		s.fleet.Owe(change)
+	}
+	res.Remaining = (res.Remaining + n - 1) / n
+	d.fill(&res, from, p, key, cost)
+	return true
+}
+
+// mirror lowers the memory to what the store says is left of d's limit, so that
+// an outage does not hand a spent key a fresh share.
+func (s *localLimits) mirror(d *Decision) {
+	set := d.plan.singles[d.index]
+	if s.look(set, d.key, 0).Remaining <= d.Remaining {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if over := s.look(set, d.key, 0).Remaining - d.Remaining; over > 0 {
+		_ = s.charge(store.Settlement{Limits: set, Key: d.key, Cost: over, Requests: over}, 1) // with no room, the key is only forgotten
+	}
+}
+
+// settle corrects a decision that take made.
+func (s *localLimits) settle(change store.Settlement, unsent bool) {
+	_ = s.charge(change, s.replicas(change.Limits)) // with no room, the key is only forgotten
+	if unsent || s.fleet != nil && change.Cost > 0 {
+		s.fleet.Owe(change)
+	}
+}
+
+// followSettlement is told how settling one of the store's decisions ended. It
+// reports whether it has taken over a charge that the store could not be sent.
+func (s *localLimits) followSettlement(change store.Settlement, err error) bool {
+	switch {
+	case err == nil && change.Cost < 0 && s.memory.Load() != nil:
+		change.UnixMicro = time.Now().UnixMicro() // the key may no longer be spent
+		_ = s.charge(change, 1)                   // a refund needs no room
+	case errors.Is(err, store.ErrNotApplied) && change.Cost > 0 && s.fleet != nil:
+		s.settle(change, true)
+		return true
+	}
+	return false
+}
+
+func (s *localLimits) reset(req store.ResetRequest) {
+	if m := s.memory.Load(); m != nil {
+		_ = m.Reset(context.Background(), req) // cannot fail
+	}
+}
