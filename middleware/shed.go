@@ -1,0 +1,88 @@
+package middleware
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/weir/weir/ratelimit/shed"
+)
+
+// ShedConfig configures [Shed]. The zero value is ready to use.
+type ShedConfig struct {
+	// Priority ranks a request. It runs before the request has a slot, so it
+	// must be cheap, and it should trust nothing that any client can claim.
+	// Nil means that every request has shed.PriorityNormal.
+	Priority func(*http.Request) shed.Priority
+
+	// Skip exempts a request, which then takes no slot. Use it for health
+	// checks, and for streams that stay open. Nil means that none is exempt.
+	Skip func(*http.Request) bool
+
+	// RetryAfter is the shortest wait that a refusal asks for. Each asks for
+	// a random one up to four times as long, so that the clients do not all
+	// come back together. Zero means 1 s.
+	RetryAfter time.Duration
+
+	// ErrorWriter writes refusals. Nil means [WriteProblem].
+	ErrorWriter ErrorWriter
+
+	_ [0]func()
+}
+
+// errNotServed tells the Shedder that a request was no part of its throughput.
+var errNotServed = errors.New("the handler failed")
+
+// Shed runs each request in one of s's slots. A request that gets none, or
+// whose context ends while it waits, never reaches the handler: the answer is
+// 503 with the code "overloaded" and a Retry-After, so it is safe to repeat.
+// Shed also does the work of [StopRetryStorms].
+//
+// A request must not meet the same Shedder twice, since it would hold one slot
+// and wait for another. Shed panics if s is nil or RetryAfter is negative.
+func Shed(s *shed.Shedder, cfg ShedConfig) func(http.Handler) http.Handler {
+	if s == nil {
+		panic("middleware.Shed: the Shedder is nil; make one with shed.New")
+	}
+	if cfg.RetryAfter < 0 {
+		panic(fmt.Sprintf("middleware.Shed: ShedConfig.RetryAfter is %v; use a positive duration, or 0 for 1s", cfg.RetryAfter))
+	}
+	cfg.RetryAfter = min(cmp.Or(cfg.RetryAfter, time.Second), math.MaxInt64/4)
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if cfg.Skip != nil && cfg.Skip(r) {
+				serveWatched(r.Context(), next, w, r)
+				return
+			}
+			priority := shed.PriorityNormal
+			if cfg.Priority != nil {
+				priority = cfg.Priority(r)
+			}
+			err := s.Do(r.Context(), priority, func(ctx context.Context) error {
+				if status := serveWatched(ctx, next, w, r).status; status >= 500 || status == 0 && ctx.Err() != nil {
+					return errNotServed
+				}
+				return nil
+			})
+			if err != nil && !errors.Is(err, errNotServed) {
+				cfg.ErrorWriter.refuse(w, r, &Error{
+					Status:     http.StatusServiceUnavailable,
+					Code:       "overloaded",
+					Message:    "The server is overloaded, and did not process the request.",
+					RetryAfter: cfg.jitteredWait(),
+				})
+			}
+		})
+	}
+}
+
+// jitteredWait is in whole seconds, since rounding up later would all but rule out the shortest.
+func (cfg ShedConfig) jitteredWait() time.Duration {
+	least, most := (cfg.RetryAfter-1)/time.Second+1, 4*cfg.RetryAfter/time.Second
+	return (least + rand.N(max(most-least, 0)+1)) * time.Second
+}

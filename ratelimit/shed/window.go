@@ -1,0 +1,66 @@
+package shed
+
+import (
+	"math"
+	"time"
+)
+
+// A window gathers what happens under one limit. Latencies are in seconds.
+type window struct {
+	// These count from the end of the window before.
+	arrivals, departures int
+	blocked              int // arrivals that found no free slot
+
+	// The rest counts from the first request to finish that met only this limit.
+	start, end        time.Duration
+	samples, served   float64 // served succeeded
+	sum, sumOfSquares float64 // of latency
+	area              float64 // requests in flight × seconds
+	peakInFlight      int
+}
+
+// track brings the window up to now, with inFlight in flight since the last call.
+func (w *window) track(now time.Duration, inFlight int) {
+	if w.samples > 0 {
+		w.area += float64(inFlight) * (now - w.end).Seconds()
+	} else {
+		w.start = now
+	}
+	w.end, w.peakInFlight = now, max(w.peakInFlight, inFlight)
+}
+
+func (w *window) sample(latency float64, succeeded bool) {
+	w.samples++
+	if succeeded {
+		w.served++
+	}
+	w.sum += latency
+	w.sumOfSquares += latency * latency
+}
+
+func (w *window) age() time.Duration { return w.end - w.start }
+func (w *window) mean() float64      { return w.sum / w.samples }
+func (w *window) inFlight() float64  { return w.area / w.age().Seconds() }
+
+// cost is the time in flight that one success takes. Unlike the mean latency,
+// it rises when requests hang, and when timeouts cap their latency.
+func (w *window) cost() float64 { return max(w.area, w.sum) / max(w.served, 0.5) }
+
+// throughput is successes a second.
+func (w *window) throughput() float64 { return w.inFlight() / w.cost() }
+
+// spread is the variance of latency over its squared mean.
+func (w *window) spread() float64 { return max(w.sumOfSquares*w.samples/(w.sum*w.sum)-1, 0) }
+
+// representative reports whether the samples account for the time spent in
+// flight, as Little's law says they do in the long run. They do not while only
+// the fast requests of a mix have finished, or the first of a batch.
+func (w *window) representative() bool { return w.sum > 0.8*w.area && w.sum < 1.15*w.area }
+
+// pressed reports whether the limit, rather than demand, set the pace.
+func (w *window) pressed() bool { return 2*w.blocked > w.arrivals || w.arrivals == 0 }
+
+// swelling reports whether requests came in clearly faster than they left.
+func (w *window) swelling() bool {
+	return float64(w.arrivals-w.departures) > 2*math.Sqrt(float64(w.arrivals))
+}
