@@ -1,0 +1,55 @@
+package idempotency
+
+import (
+	"context"
+	"encoding/hex"
+
+	"github.com/weir/weir/store"
+)
+
+// An Attempt describes one run of a key's work.
+type Attempt struct {
+	// Number is 1 for the key's first run. Above 1, an earlier run failed or died,
+	// and may have had its effect. It is 0 under Config.RunUnprotected while the
+	// store is down, when nothing is known of earlier runs.
+	Number int
+
+	// AtMostOnce is the runner's setting: no attempt follows if this one fails.
+	AtMostOnce bool
+
+	key store.RecordKey
+	_   [0]func()
+}
+
+// ScopedKey returns a digest of the runner's name, the scope and the key, as 64
+// hexadecimal digits. It is the same in every attempt, on every replica and in
+// every release of Weir, so it can be a payment provider's idempotency key or the
+// value of a unique column.
+func (a Attempt) ScopedKey() string { return hex.EncodeToString(a.key[:]) }
+
+// AttemptFrom returns the attempt that ctx belongs to. It reports false outside
+// a Runner's work, as in an HTTP request that carried no key.
+func AttemptFrom(ctx context.Context) (Attempt, bool) {
+	h, ok := ctx.Value(holderKey{}).(*holder)
+	if !ok {
+		return Attempt{}, false
+	}
+	return Attempt{Number: h.attempt, AtMostOnce: h.claim.AtMostOnce, key: h.claim.Key}, true
+}
+
+// holderKey finds the innermost holder in a context.
+type holderKey struct{}
+
+// runs reports whether ctx belongs to this runner's work for key, still running.
+func (r *Runner) runs(ctx context.Context, key store.RecordKey) bool {
+	for {
+		h, ok := ctx.Value(holderKey{}).(*holder)
+		if !ok {
+			return false
+		}
+		if h.runner == r && h.claim.Key == key && !h.returned.Load() {
+			return true
+		}
+		ctx = h.values
+	}
+}

@@ -1,0 +1,127 @@
+package idempotency
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/store"
+)
+
+// tryClaim asks the store for the key, under a new owner token. Only Timeout
+// cuts the call short, since a claim whose answer nobody reads blocks its key.
+func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
+	if expired(ctx) {
+		return store.Record{}, context.DeadlineExceeded
+	}
+	r := c.runner
+	var owner [16]byte
+	rand.Read(owner[:])
+	c.claim.Owner, c.asked = owner, time.Now()
+
+	ctx, cancel := r.detach(ctx)
+	defer cancel()
+	claim := func() (store.Record, error) {
+		began := r.began()
+		record, err := r.cfg.Store.ClaimRecord(ctx, c.claim)
+		r.observe(ctx, "claim", began, err)
+		return record, err
+	}
+	record, err := claim()
+	if err == nil {
+		return record, nil
+	}
+	if !errors.Is(err, store.ErrNotApplied) {
+		if ctx.Err() == nil { // as when a connection broke: the same token gets the same answer
+			if record, err = claim(); err == nil {
+				return record, nil
+			}
+		}
+		r.withdraw(ctx, c.claim)
+	}
+	return store.Record{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// withdraw releases, in the background, a claim that the store may have granted
+// with nobody to run it. The claim may still be on its way, so it takes several
+// answers that it is not there to believe them.
+func (r *Runner) withdraw(ctx context.Context, claim store.RecordClaim) {
+	const enough = 5
+	absent := 0
+	r.tasks.retry(ctx, task{weight: taskWeight, share: maxTaskBytes / 4, limit: r.cfg.MaxSave, try: func(ctx context.Context) bool {
+		released, err := r.write(ctx, opRelease, claim, "")
+		if err == nil {
+			absent++
+		}
+		return released || absent == enough
+	}})
+}
+
+// An op is one of the calls that only a record's owner can make.
+type op string
+
+const (
+	opRenew    op = "renew"
+	opComplete op = "complete"
+	opFail     op = "fail"
+	opRelease  op = "release"
+)
+
+// write makes an owner's call, which ctx's end does not cut short.
+func (r *Runner) write(ctx context.Context, o op, claim store.RecordClaim, result string) (ok bool, err error) {
+	ctx, cancel := r.detach(ctx)
+	defer cancel()
+	began := r.began()
+	switch o {
+	case opRenew:
+		ok, err = r.cfg.Store.RenewRecord(ctx, claim)
+	case opComplete:
+		ok, err = r.cfg.Store.CompleteRecord(ctx, claim, result)
+	case opFail:
+		ok, err = r.cfg.Store.FailRecord(ctx, claim)
+	case opRelease:
+		ok, err = r.cfg.Store.ReleaseRecord(ctx, claim)
+	}
+	r.observe(ctx, string(o), began, err)
+	return ok && err == nil, err
+}
+
+// detach returns the context for a store call: ctx's values, ended only by Timeout.
+func (r *Runner) detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	if r.instant {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), r.cfg.Timeout)
+}
+
+// began reads the clock only for a hook.
+func (r *Runner) began() time.Time {
+	if len(r.cfg.Hooks) == 0 {
+		return time.Time{}
+	}
+	return time.Now()
+}
+
+// observe reports a store call: to the hooks each time, and to the log when the
+// store starts or stops failing.
+func (r *Runner) observe(ctx context.Context, operation string, began time.Time, err error) {
+	if len(r.cfg.Hooks) > 0 {
+		r.emit(ctx, Event{Kind: EventStoreCall, Operation: operation, Duration: time.Since(began), Err: err})
+	}
+	switch {
+	case err == nil:
+		if r.failing.Load() && r.failing.CompareAndSwap(true, false) {
+			r.cfg.Logger.InfoContext(ctx, "idempotency: the store works again", "runner", r.cfg.Name)
+		}
+	case errors.Is(err, store.ErrRecordsFull), errors.Is(err, store.ErrRecordUnreadable):
+		// The store still serves other keys, so its state would change with every call.
+		now, next := time.Now().Unix(), r.nextComplaint.Load()
+		if now >= next && r.nextComplaint.CompareAndSwap(next, now+60) {
+			r.cfg.Logger.ErrorContext(ctx, "idempotency: the store refuses some keys", "runner", r.cfg.Name, "operation", operation, "error", err)
+		}
+	case r.failing.CompareAndSwap(false, true):
+		r.cfg.Logger.ErrorContext(ctx, "idempotency: the store is failing", "runner", r.cfg.Name, "operation", operation, "error", err)
+	}
+}

@@ -1,0 +1,97 @@
+package idempotency
+
+import (
+	"context"
+	"strconv"
+	"time"
+)
+
+// A Hook observes a Runner. It runs on the goroutine where the event happened,
+// so it must be quick and safe for concurrent use. The context has the values of
+// the call that the event belongs to, and may have ended.
+type Hook func(context.Context, Event)
+
+// An Event is something that a Runner did. It holds no scope, key or result.
+type Event struct {
+	// Name is the runner's.
+	Name string
+	// Kind says which of the other fields are set.
+	Kind EventKind
+
+	// Outcome is how Do ended, for EventOutcome.
+	Outcome Outcome
+	// Waited is how long Do waited for another call's work, for EventOutcome.
+	Waited time.Duration
+	// Attempt is the number of the attempt that this call ran, or zero for none.
+	// It is not set for EventStoreCall.
+	Attempt int
+
+	// Operation is "claim", "renew", "complete", "fail", "release", "lookup" or
+	// "forget", for EventStoreCall.
+	Operation string
+	// Duration is how long the store took, for EventStoreCall.
+	Duration time.Duration
+	// Err is the store's error, for EventStoreCall. It is nil if the call succeeded.
+	Err error
+
+	_ [0]func()
+}
+
+// An EventKind says what an Event reports.
+type EventKind int
+
+// The kinds of event.
+const (
+	// EventOutcome reports the end of a call to Do, once for each valid request.
+	EventOutcome EventKind = iota + 1
+	// EventStoreCall reports one call to the store, failed or not.
+	EventStoreCall
+	// EventLeaseLost reports work whose lease passed, or whose record was taken
+	// from it, while it ran. Another call may run the same key.
+	EventLeaseLost
+	// EventResultLost reports a result that will never be replayed: another call
+	// took the record, or the store did not take the result within MaxSave.
+	EventResultLost
+)
+
+// String returns "outcome", "store_call", "lease_lost" or "result_lost".
+func (k EventKind) String() string {
+	if k < EventOutcome || k > EventResultLost {
+		return "EventKind(" + strconv.Itoa(int(k)) + ")"
+	}
+	return [...]string{"outcome", "store_call", "lease_lost", "result_lost"}[k-EventOutcome]
+}
+
+// An Outcome says how a call to Do ended.
+type Outcome int
+
+// The outcomes. In the first four the work ran.
+const (
+	OutcomeCompleted   Outcome = iota + 1 // it gave a result to keep
+	OutcomeFailed                         // it failed or panicked, and may have had its effect
+	OutcomeRefused                        // it refused, and had no effect
+	OutcomeUnprotected                    // it ran with no claim, under Config.RunUnprotected
+	OutcomeReplayed                       // an earlier result was returned
+	OutcomeMismatch                       // ErrMismatch
+	OutcomeInProgress                     // ErrInProgress
+	OutcomeUnknown                        // ErrUnknown
+	OutcomeUnavailable                    // ErrUnavailable
+	OutcomeExpired                        // the context's deadline had passed before the work could start
+)
+
+// String returns the outcome's name in snake case, such as "in_progress".
+func (o Outcome) String() string {
+	if o < OutcomeCompleted || o > OutcomeExpired {
+		return "Outcome(" + strconv.Itoa(int(o)) + ")"
+	}
+	return [...]string{
+		"completed", "failed", "refused", "unprotected", "replayed", "mismatch", "in_progress", "unknown", "unavailable", "expired",
+	}[o-OutcomeCompleted]
+}
+
+func (r *Runner) emit(ctx context.Context, e Event) {
+	e.Name = r.cfg.Name
+	for _, hook := range r.cfg.Hooks {
+		hook(ctx, e)
+	}
+}

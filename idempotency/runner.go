@@ -1,0 +1,214 @@
+package idempotency
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/reqstate"
+	"github.com/weir/weir/internal/waitq"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
+)
+
+// The errors that Do returns in place of running the work. Test for them with errors.Is.
+var (
+	// ErrMismatch means that the key was first used with another fingerprint.
+	ErrMismatch = errors.New("idempotency: the key was used with another payload")
+
+	// ErrInProgress means that another call still runs the key, and this one
+	// could wait no longer. If its context ended, the error wraps that cause too.
+	ErrInProgress = errors.New("idempotency: the key's work is still running")
+
+	// ErrUnknown means that, under AtMostOnce, the key's work failed or its holder
+	// died. It may have had its effect, and does not run again.
+	ErrUnknown = errors.New("idempotency: the outcome of the key's work is unknown")
+
+	// ErrUnavailable means that the store failed or is full. The error wraps the store's.
+	ErrUnavailable = errors.New("idempotency: the store is unavailable")
+)
+
+// ErrRefused is for work to return, alone or wrapped, when it has had no effect.
+// The attempt is then undone, even under AtMostOnce.
+var ErrRefused = errors.New("idempotency: the work was refused")
+
+// ErrLeaseLost is the context.Cause of work whose lease has passed or was taken.
+var ErrLeaseLost = errors.New("idempotency: the lease was lost")
+
+var (
+	errNoScope = errors.New("idempotency: the scope is empty; name the caller, or use SharedScope")
+	errNoKey   = errors.New("idempotency: the key is empty")
+
+	errSlowClaim = fmt.Errorf("%w: a claim took longer than Config.Lease", ErrUnavailable)
+	errOverrun   = errors.New("idempotency: the work has passed Config.MaxRun")
+)
+
+// SharedScope is the scope for keys that all callers share. Whoever knows such a
+// key and its payload gets its result.
+const SharedScope = "\x00shared by all callers"
+
+// A Request names one piece of work.
+type Request struct {
+	// Scope says whose key this is, such as an account. It is required.
+	Scope string
+	// Key is the same in every duplicate of the request. It is required.
+	Key string
+	// Fingerprint stands for the payload, as sha256.Sum256(payload) does. Zero is
+	// a fingerprint like any other, so leaving it out compares no payloads.
+	Fingerprint [32]byte
+
+	_ [0]func()
+}
+
+// A Result is what the work gave.
+type Result struct {
+	// Value is what the work returned. It is a string because every duplicate
+	// shares it, and it may hold any bytes.
+	Value string
+	// Replayed is true if an earlier call ran the work.
+	Replayed bool
+
+	_ [0]func()
+}
+
+// A Runner runs work once for each key. It is safe for concurrent use.
+type Runner struct {
+	cfg     Config
+	instant bool // the store never blocks, so its calls need no time limit
+	waiters waitq.Lines[line]
+	tasks   tasks
+
+	// What the log was last told.
+	failing       atomic.Bool
+	nextComplaint atomic.Int64 // Unix seconds
+}
+
+// New returns a Runner. It does not contact the store.
+func New(cfg Config) (*Runner, error) {
+	if err := cfg.resolve(); err != nil {
+		return nil, fmt.Errorf("idempotency: %w", err)
+	}
+	r := &Runner{cfg: cfg}
+	_, r.instant = cfg.Store.(*memstore.Store)
+	r.waiters.MaxTotal, r.waiters.MaxPerKey = cfg.MaxWaiters, max(cfg.MaxWaiters/10, 100)
+	return r, nil
+}
+
+// Do runs work on the caller's goroutine, unless another call with the same
+// scope and key has run it or is running it. Then Do returns that call's result,
+// waiting for it if need be.
+//
+// What work returns decides what later calls get:
+//
+//   - With a nil error, the value is kept and replayed.
+//   - With ErrRefused, the attempt is undone.
+//   - With any other error, or a panic, the attempt has failed. One later call
+//     runs the work again, or under AtMostOnce all get ErrUnknown.
+//
+// Do passes on work's value, error or panic. A store that fails after the work
+// has run does not change them: the outcome is saved in the background.
+//
+// Cancelling ctx ends a wait and nothing else. The context that work gets has
+// ctx's values and deadline, and also ends after MaxRun, with the lease, and when
+// work returns. If the deadline passes before work can start, Do returns
+// context.DeadlineExceeded.
+//
+// Called from its own work with the same scope and key, Do just runs work.
+func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context) (string, error)) (Result, error) {
+	key, err := r.recordKey(req.Scope, req.Key)
+	if err != nil {
+		return Result{}, err
+	}
+	if r.runs(ctx, key) {
+		value, err := work(ctx)
+		return Result{Value: value}, err
+	}
+
+	c := call{runner: r, claim: store.RecordClaim{
+		Key: key, Fingerprint: req.Fingerprint, Lease: r.cfg.Lease, TTL: r.cfg.TTL, AtMostOnce: r.cfg.AtMostOnce,
+	}}
+	if len(r.cfg.Hooks) > 0 {
+		defer func() {
+			r.emit(ctx, Event{Kind: EventOutcome, Outcome: c.outcome, Waited: c.waited, Attempt: c.attempt})
+		}()
+	}
+	record, err := c.tryClaim(ctx)
+	switch {
+	case err != nil && r.cfg.RunUnprotected && isOutage(err):
+		return c.runUnprotected(ctx, work)
+	case err == nil && c.mustWait(record):
+		record, err = c.wait(ctx)
+	}
+	if err == nil && record.Granted {
+		return c.run(ctx, record.Attempts, work)
+	}
+	return c.answer(record, err)
+}
+
+// A call is one call to Do.
+type call struct {
+	runner *Runner
+	claim  store.RecordClaim
+	asked  time.Time // just before the latest claim was sent
+
+	outcome Outcome
+	waited  time.Duration
+	attempt int
+}
+
+func (c *call) mustWait(record store.Record) bool {
+	return !record.Granted && record.State == store.RecordRunning && record.Fingerprint == c.claim.Fingerprint
+}
+
+// answer ends a call that does not run the work.
+func (c *call) answer(record store.Record, err error) (Result, error) {
+	switch {
+	case errors.Is(err, ErrUnavailable):
+		c.outcome = OutcomeUnavailable
+	case errors.Is(err, ErrInProgress):
+		c.outcome = OutcomeInProgress
+	case err != nil:
+		c.outcome = OutcomeExpired
+	case record.State != store.RecordNone && record.Fingerprint != c.claim.Fingerprint:
+		c.outcome, err = OutcomeMismatch, ErrMismatch
+	case record.State == store.RecordDone:
+		c.outcome = OutcomeReplayed
+		return Result{Value: record.Result, Replayed: true}, nil
+	case record.State == store.RecordUnknown:
+		c.outcome, err = OutcomeUnknown, ErrUnknown
+	default:
+		c.outcome, err = OutcomeUnavailable, fmt.Errorf("%w: it refused a claim on a record in state %v", ErrUnavailable, record.State)
+	}
+	return Result{}, err
+}
+
+// isOutage reports whether a claim failed with nothing learnt about its key.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, store.ErrRecordsFull) && !errors.Is(err, store.ErrRecordUnreadable)
+}
+
+// expired reports whether the deadline that would bind the work has passed.
+func expired(ctx context.Context) bool {
+	deadline, ok := reqstate.ServerDeadline(ctx)
+	return ok && time.Until(deadline) <= 0
+}
+
+// recordKey digests the name, scope and key, each behind its length. Users pass
+// it to other systems, so it must never change.
+func (r *Runner) recordKey(scope, key string) (store.RecordKey, error) {
+	if scope == "" {
+		return store.RecordKey{}, errNoScope
+	}
+	if key == "" {
+		return store.RecordKey{}, errNoKey
+	}
+	text := make([]byte, 0, 256)
+	for _, part := range [...]string{r.cfg.Name, scope, key} {
+		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
+	}
+	return sha256.Sum256(text), nil
+}
