@@ -56,8 +56,8 @@ type Allowance struct {
 
 	// Refused says that this limit refused the request.
 	Refused bool
-	// RetryAfter is the wait of a refusal, which the IETF fields then give in
-	// place of ResetAfter. Zero means that no wait would help.
+	// RetryAfter is the wait of a refusal, rounded up to whole seconds for
+	// Retry-After and the IETF fields. Zero means that no wait would help.
 	RetryAfter time.Duration
 
 	// Cost is what the request was charged, for draft 12. Zero sends none.
@@ -68,6 +68,8 @@ type Allowance struct {
 
 	_ [0]func()
 }
+
+func (a *Allowance) namesWait() bool { return a.Refused && a.RetryAfter > 0 }
 
 // fields resolves the zero Style and StyleNone.
 func (s Style) fields() Style {
@@ -97,7 +99,7 @@ func (s Style) Names() []string {
 // Write puts a into h. If h already describes a limit, the tighter of the two
 // stays: a refusal, else the least remaining, else the latest reset. When a wins
 // it replaces the other in that one's style too, so the fields never disagree.
-// Write does not set Retry-After.
+// A refusal with a wait also sets Retry-After, in every style.
 func (s Style) Write(h http.Header, a *Allowance) {
 	s = s.fields()
 	if len(h) > 0 {
@@ -114,6 +116,8 @@ func (s Style) Write(h http.Header, a *Allowance) {
 	}
 	if s&StyleXRateLimit != 0 {
 		writeXRateLimit(h, a)
+	} else if a.namesWait() {
+		h["Retry-After"] = []string{strconv.FormatInt(secondsUp(a.RetryAfter), 10)}
 	}
 	if s&ietfStyles != 0 {
 		writeIETF(h, a, s)
@@ -152,8 +156,17 @@ func writeXRateLimit(h http.Header, a *Allowance) {
 	i := len(b)
 	b = strconv.AppendInt(b, max(a.Remaining, 0), 10)
 	j := len(b)
-	text := string(strconv.AppendInt(b, epochUp(a.ResetAt), 10))
-	values := []string{text[:i], text[i:j], text[j:]}
+	b = strconv.AppendInt(b, epochUp(a.ResetAt), 10)
+	k := len(b)
+	var values []string
+	if a.namesWait() {
+		text := string(strconv.AppendInt(b, secondsUp(a.RetryAfter), 10))
+		values = []string{text[:i], text[i:j], text[j:k], text[k:]}
+		h["Retry-After"] = values[3:]
+	} else {
+		text := string(b)
+		values = []string{text[:i], text[i:j], text[j:]}
+	}
 	h[keyLimit], h[keyRemaining], h[keyReset] = values[0:1:1], values[1:2:2], values[2:3:3]
 }
 

@@ -31,7 +31,7 @@ func writeIETF(h http.Header, a *Allowance, s Style) {
 	if len(a.Policies) > 0 {
 		name = a.Policies[0].Name
 	}
-	if a.Refused && a.RetryAfter > 0 {
+	if a.namesWait() {
 		wait = secondsUp(a.RetryAfter)
 	}
 	b := appendFieldString(make([]byte, 0, 256), sendableName(name))

@@ -73,6 +73,11 @@ func publicError(err error) *Error {
 // with a "code" member. The code and message stand again under "error", since
 // some SDKs take a JSON body without that member for a success.
 func WriteProblem(w http.ResponseWriter, _ *http.Request, e *Error) {
+	e.setRetryAfter(w.Header()) // for a handler that calls the writer itself
+	e.problem().send(w)
+}
+
+func (e *Error) problem() *errorReply {
 	type nested struct {
 		Code    string `json:"code"`
 		Message string `json:"message"`
@@ -85,7 +90,7 @@ func WriteProblem(w http.ResponseWriter, _ *http.Request, e *Error) {
 		Code   string `json:"code"`
 		Error  nested `json:"error"`
 	}{"about:blank", http.StatusText(e.status()), e.status(), e.Message, e.Code, nested{e.Code, e.Message}})
-	e.write(w, "application/problem+json", body)
+	return e.reply("application/problem+json", body)
 }
 
 // WriteOpenAIError is an [ErrorWriter] for the shape that OpenAI's clients read.
@@ -110,15 +115,25 @@ func WriteOpenAIError(w http.ResponseWriter, _ *http.Request, e *Error) {
 		reply.Error.Type = "invalid_request_error"
 	}
 	body, _ := json.Marshal(reply) // strings cannot fail
-	e.write(w, "application/json", body)
+	e.setRetryAfter(w.Header())
+	e.reply("application/json", body).send(w)
 }
 
-func (e *Error) write(w http.ResponseWriter, contentType string, body []byte) {
+// An errorReply is a refusal ready to send, to any number of requests.
+type errorReply struct {
+	status int
+	values [3]string // of the headers; Header's methods never write into a full slice
+	body   []byte
+}
+
+func (e *Error) reply(contentType string, body []byte) *errorReply {
+	return &errorReply{e.status(), [...]string{contentType, "nosniff", "no-store"}, append(body, '\n')}
+}
+
+func (p *errorReply) send(w http.ResponseWriter) {
 	h := w.Header()
-	e.setRetryAfter(h) // for a handler that calls the writer itself
 	delete(h, "Content-Length")
-	values := []string{contentType, "nosniff", "no-store"}
-	h["Content-Type"], h["X-Content-Type-Options"], h["Cache-Control"] = values[0:1:1], values[1:2:2], values[2:3:3]
-	w.WriteHeader(e.status())
-	_, _ = w.Write(append(body, '\n')) // the client has gone; nobody is left to tell
+	h["Content-Type"], h["X-Content-Type-Options"], h["Cache-Control"] = p.values[0:1:1], p.values[1:2:2], p.values[2:3:3]
+	w.WriteHeader(p.status)
+	_, _ = w.Write(p.body) // the client has gone; nobody is left to tell
 }

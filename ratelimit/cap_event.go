@@ -1,0 +1,56 @@
+package ratelimit
+
+import (
+	"context"
+	"time"
+
+	"github.com/weir/weir/internal/reqstate"
+)
+
+// A CapHook is told of each step of a [Cap]. It runs on the caller's goroutine,
+// or for a renewal on one of its own, so it should be quick.
+type CapHook func(context.Context, CapEvent)
+
+// A CapEvent is what a Cap did in one step. It never holds the key.
+type CapEvent struct {
+	// Name is the Cap's.
+	Name string
+	// Outcome is OutcomeAllowed, OutcomeRefused or OutcomeError, once for each
+	// request. Each OutcomeAllowed is followed by one OutcomeReleased. The others
+	// are OutcomeDelayed, OutcomeRenewed and OutcomeLapsed.
+	Outcome Outcome
+	// Max and Degraded are those of the Slot.
+	Max      int
+	Degraded bool
+	// Shadow says that the wrapper only reports this decision, and does not enforce it.
+	Shadow bool
+	// Waited is how long Wait had held the request.
+	Waited time.Duration
+	// StoreCalled says that the store was asked. StoreTime is how long that took,
+	// and StoreErr is its failure, if any.
+	StoreCalled bool
+	StoreTime   time.Duration
+	StoreErr    error
+	// Err is what the caller was given, for OutcomeError.
+	Err error
+
+	_ [0]func()
+}
+
+// The outcomes that only a [Cap] has.
+const (
+	OutcomeReleased Outcome = "released"
+	OutcomeRenewed  Outcome = "renewed" // a renewal was sent; StoreErr says if it failed
+	OutcomeLapsed   Outcome = "lapsed"  // the store did not have a slot in use, and is told of it again
+)
+
+func (c *Cap) emit(ctx context.Context, e CapEvent, call storeCall) {
+	if len(c.hooks) == 0 {
+		return
+	}
+	e.Name, e.Shadow = c.name, reqstate.IsShadow(ctx)
+	e.StoreCalled, e.StoreTime, e.StoreErr = call.made, call.took, call.err
+	for _, hook := range c.hooks {
+		hook(ctx, e)
+	}
+}
