@@ -112,7 +112,7 @@ func (l *Limiter) decide(ctx context.Context, d *Decision, call *storeCall, key 
 	}
 	pass, peek := l.guard.enter(key), how == peekOnly
 	if pass.skip {
-		return l.degrade(d, p, key, cost, peek, true)
+		return l.degrade(d, p, key, cost, peek, errSkipped)
 	}
 	var res store.TakeResult
 	req := store.TakeRequest{Limits: p.set, Key: key, Cost: cost, Peek: peek, Timeout: l.timeout}
@@ -127,7 +127,7 @@ func (l *Limiter) decide(ctx context.Context, d *Decision, call *storeCall, key 
 		call.err = err
 	}
 	if l.guard.leave(ctx, pass, key, err) {
-		return l.degrade(d, p, key, cost, peek, errors.Is(err, store.ErrNotApplied))
+		return l.degrade(d, p, key, cost, peek, err)
 	} else if err != nil {
 		call.err = nil // the caller left; the store did not fail
 		return ctx.Err()
@@ -172,15 +172,15 @@ func (p *plan) decideAlone(d *Decision, cost int64) error {
 	return fmt.Errorf("%w: %d against %v", ErrCostTooHigh, cost, p.limits[p.dearest])
 }
 
-// degrade decides by the outage policy. unsent says that the store has not charged the request.
-func (l *Limiter) degrade(d *Decision, p *plan, key string, cost int64, peek, unsent bool) error {
+// degrade decides by the outage policy, after the store's failure.
+func (l *Limiter) degrade(d *Decision, p *plan, key string, cost int64, peek bool, failure error) error {
 	d.Degraded, d.plan = true, p
 	switch l.onOutage {
 	case OutageAllow:
 		d.Allowed = true
 		return nil
 	case OutageLocal:
-		if l.local.take(d, p, key, cost, peek, unsent) {
+		if l.local.take(d, p, key, cost, peek, failure) {
 			return nil
 		}
 	}

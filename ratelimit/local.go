@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/quota"
@@ -22,16 +21,18 @@ type localLimits struct {
 	log     *slog.Logger
 	mirrors bool // whether to remember which keys the store says are spent
 
-	mu     sync.Mutex // makes a look and the charge that follows it one step
-	memory atomic.Pointer[memstore.Store]
+	mu     sync.Mutex      // makes a look and the charge that follows it one step
+	now    time.Time       // the memory's clock, which stands still during a step
+	memory *memstore.Store // made at first need
 }
 
-// store returns the memory, which a Limiter that never needs it never makes.
-func (s *localLimits) store() *memstore.Store {
-	if s.memory.Load() == nil {
-		s.memory.CompareAndSwap(nil, memstore.New(memstore.Config{Logger: s.log}))
+// begin starts a step, which the caller ends by unlocking mu.
+func (s *localLimits) begin() {
+	s.mu.Lock()
+	s.now = time.Now()
+	if s.memory == nil {
+		s.memory = memstore.New(memstore.Config{Logger: s.log, Now: func() time.Time { return s.now }})
 	}
-	return s.memory.Load()
 }
 
 func (s *localLimits) replicas(set *store.LimitSet) int64 {
@@ -42,28 +43,33 @@ func (s *localLimits) replicas(set *store.LimitSet) int64 {
 }
 
 func (s *localLimits) look(set *store.LimitSet, key string, cost int64) store.TakeResult {
-	res, _ := s.store().Take(context.Background(), store.TakeRequest{Limits: set, Key: key, Cost: cost, Peek: true}) // a look needs no room
+	res, _ := s.memory.Take(context.Background(), store.TakeRequest{Limits: set, Key: key, Cost: cost, Peek: true}) // a look needs no room
 	return res
 }
 
 // charge applies change once for each of n replicas.
 func (s *localLimits) charge(change store.Settlement, n int64) error {
 	change.Cost, change.Requests = quota.Times(change.Cost, n), quota.Times(change.Requests, n)
-	return s.store().Settle(context.Background(), change)
+	return s.memory.Settle(context.Background(), change)
 }
 
-// take fills in d, and reports false if the memory had no room for the key.
-func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek, unsent bool) bool {
+// A doubtful error is that of a store call which may still end either way.
+type doubtful interface {
+	error
+	IfNotApplied(func())
+}
+
+// take fills in d after the store's failure, and reports false if the memory had no room for the key.
+func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek bool, failure error) bool {
 	n, need := s.replicas(p.set), cost
 	if cost > 0 {
 		// The last unit of a share may overdraw, which rounds the share up. A cost
 		// above the share passes when the allowance is whole.
 		need = min(quota.Times(cost-1, n)+1, p.maxCost)
 	}
-	change := store.Settlement{Limits: p.set, Key: key, Cost: min(cost, quota.MaxCount), Requests: 1}
-
-	s.mu.Lock()
+	s.begin()
 	res := s.look(p.set, key, need)
+	change := store.Settlement{Limits: p.set, Key: key, Cost: min(cost, quota.MaxCount), Requests: 1, UnixMicro: res.UnixMicro}
 	charged := res.Allowed && !peek
 	if charged {
 		if s.charge(change, n) != nil {
@@ -76,9 +82,13 @@ func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek, u
 	s.mu.Unlock()
 
 	from := fromReplica
-	if charged && unsent && s.fleet != nil {
-		from = fromReplicaUnsent
-		s.fleet.Owe(change)
+	if charged && s.fleet != nil {
+		if errors.Is(failure, store.ErrNotApplied) {
+			from = fromReplicaUnsent
+			s.fleet.Owe(change)
+		} else if doubt, ok := errors.AsType[doubtful](failure); ok {
+			doubt.IfNotApplied(func() { s.fleet.Owe(change) })
+		}
 	}
 	res.Remaining = (res.Remaining + n - 1) / n
 	d.fill(&res, from, p, key, cost)
@@ -89,10 +99,7 @@ func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek, u
 // an outage does not hand a spent key a fresh share.
 func (s *localLimits) mirror(d *Decision) {
 	set := d.plan.singles[d.index]
-	if s.look(set, d.key, 0).Remaining <= d.Remaining {
-		return
-	}
-	s.mu.Lock()
+	s.begin()
 	defer s.mu.Unlock()
 	if over := s.look(set, d.key, 0).Remaining - d.Remaining; over > 0 {
 		_ = s.charge(store.Settlement{Limits: set, Key: d.key, Cost: over, Requests: over}, 1) // with no room, the key is only forgotten
@@ -101,7 +108,13 @@ func (s *localLimits) mirror(d *Decision) {
 
 // settle corrects a decision that take made.
 func (s *localLimits) settle(change store.Settlement, unsent bool) {
-	_ = s.charge(change, s.replicas(change.Limits)) // with no room, the key is only forgotten
+	n := s.replicas(change.Limits)
+	s.begin()
+	if change.Cost > 0 {
+		change.UnixMicro = s.now.UnixMicro()
+	}
+	_ = s.charge(change, n) // with no room, the key is only forgotten
+	s.mu.Unlock()
 	if unsent || s.fleet != nil && change.Cost > 0 {
 		s.fleet.Owe(change)
 	}
@@ -111,9 +124,11 @@ func (s *localLimits) settle(change store.Settlement, unsent bool) {
 // reports whether it has taken over a charge that the store could not be sent.
 func (s *localLimits) followSettlement(change store.Settlement, err error) bool {
 	switch {
-	case err == nil && change.Cost < 0 && s.memory.Load() != nil:
-		change.UnixMicro = time.Now().UnixMicro() // the key may no longer be spent
-		_ = s.charge(change, 1)                   // a refund needs no room
+	case err == nil && change.Cost < 0 && s.mirrors: // the key may no longer be spent
+		s.begin()
+		defer s.mu.Unlock()
+		change.UnixMicro = s.now.UnixMicro()
+		_ = s.charge(change, 1) // a refund needs no room
 	case errors.Is(err, store.ErrNotApplied) && change.Cost > 0 && s.fleet != nil:
 		s.settle(change, true)
 		return true
@@ -122,7 +137,9 @@ func (s *localLimits) followSettlement(change store.Settlement, err error) bool 
 }
 
 func (s *localLimits) reset(req store.ResetRequest) {
-	if m := s.memory.Load(); m != nil {
-		_ = m.Reset(context.Background(), req) // cannot fail
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.memory != nil {
+		_ = s.memory.Reset(context.Background(), req) // cannot fail
 	}
 }

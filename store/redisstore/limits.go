@@ -1,6 +1,174 @@
 package redisstore
 
-type limitState struct{}
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
 
-func newLimitState(*Store, Config) *limitState { return &limitState{} }
-func (*limitState) close() error               { return nil }
+	"github.com/weir/weir/internal/quota"
+	"github.com/weir/weir/store"
+)
+
+var (
+	_ store.Limiter = (*Store)(nil)
+	_ store.Fleet   = (*Store)(nil)
+	_ store.Sharded = (*Store)(nil)
+)
+
+// closeTimeout bounds Close's wait for Redis to take back credit and debts.
+const closeTimeout = 2 * time.Second
+
+// limitState is all that a Store keeps in this process for rate limits.
+type limitState struct {
+	batcher *batcher
+	busy    *busyKeys
+	lender  *lender // nil without LocalFirst
+	debts   *ledger
+	census  *census
+}
+
+func newLimitState(s *Store, cfg Config) *limitState {
+	replica := rand.Text()[:13] // 65 random bits
+	l := &limitState{batcher: newBatcher(s.calls, cfg.Proxied), busy: newBusyKeys()}
+	if cfg.LocalFirst {
+		l.lender = &lender{batcher: l.batcher, busy: l.busy, replica: replica}
+	}
+	l.debts = &ledger{batcher: l.batcher, log: s.log}
+	l.census = newCensus(s, l, replica)
+	return l
+}
+
+func (l *limitState) close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	var err error
+	if l.lender != nil {
+		err = l.lender.close(ctx)
+	}
+	err = errors.Join(err, l.debts.close(ctx))
+	l.census.close(ctx)
+	return err
+}
+
+// LimitFeatures implements [store.Limiter]. A Store has every feature.
+func (s *Store) LimitFeatures() store.LimitFeatures {
+	return store.LimitFeatures{
+		Algorithms:    []store.Algorithm{store.TokenBucket, store.FixedWindow, store.SlidingWindow, store.SlidingLog},
+		SeveralLimits: true, Peek: true, Settle: true, Reset: true, KeepsTimeout: true,
+	}
+}
+
+// Take implements [store.Limiter].
+func (s *Store) Take(ctx context.Context, req store.TakeRequest) (res store.TakeResult, err error) {
+	set := (*quota.Set)(req.Limits)
+	slot, hash := s.limits.busy.slot(set.Space(), req.Key)
+	now := s.limits.busy.now()
+
+	slot.mu.Lock()
+	known := s.limits.lender != nil && s.limits.lender.spend(&res, slot, hash, set, now, req.Cost, req.Peek) ||
+		slot.refusal.recall(&res, hash, set, req.Cost, now)
+	slot.mu.Unlock()
+	if known {
+		return res, nil
+	}
+	return s.takeExactly(ctx, req, slot, hash, now)
+}
+
+// takeExactly asks Redis, and learns from the answer.
+func (s *Store) takeExactly(ctx context.Context, req store.TakeRequest, slot *busySlot, hash uint64, sent int64) (store.TakeResult, error) {
+	set := (*quota.Set)(req.Limits)
+	j := &job{key: s.limitKey(set.Name(), req.Key), step: takeStep(set, req.Cost, 1)}
+	if req.Peek {
+		j.y = 0
+	}
+	if err := s.doLimitJob(ctx, j, req.Timeout); err != nil {
+		return store.TakeResult{}, err
+	}
+	res := j.result()
+	if !req.Peek {
+		now := s.limits.busy.now()
+		slot.mu.Lock()
+		slot.refusal.note(&res, hash, set, req.Cost, sent, now)
+		if s.limits.lender != nil {
+			s.limits.lender.note(&res, slot, hash, j, now)
+		}
+		slot.mu.Unlock()
+	}
+	return res, nil
+}
+
+// result works out one request's share of the answer to its group.
+func (j *job) result() store.TakeResult {
+	var buf [4]quota.Standing
+	standings := j.standings
+	if j.rank < j.admitted {
+		later := j.admitted - 1 - j.rank
+		standings = buf[:0]
+		for i, st := range j.standings {
+			standings = append(standings, j.rules()[i].Before(st, quota.Amount{Cost: later * j.x, Requests: later}))
+		}
+	}
+	index, st := quota.Tightest(standings)
+	return store.TakeResult{
+		Allowed: st.Wait == 0, Limit: index, Remaining: st.Room,
+		RetryAfter: quota.Duration(st.Wait), ResetAfter: quota.Duration(st.Reset), UnixMicro: j.now,
+	}
+}
+
+// Settle implements [store.Limiter].
+func (s *Store) Settle(ctx context.Context, req store.Settlement) error {
+	set := (*quota.Set)(req.Limits)
+	defer s.forget(set.Space(), req.Key, false)
+	change := quota.Amount{Cost: req.Cost, Requests: req.Requests}
+	return s.doLimitJob(ctx, &job{key: s.limitKey(set.Name(), req.Key), step: settleStep(set, req.UnixMicro, change)}, req.Timeout)
+}
+
+// Reset implements [store.Limiter]. Other replicas may go on refusing the key
+// for 100 ms, and spending credit that they hold for 250 ms.
+func (s *Store) Reset(ctx context.Context, req store.ResetRequest) error {
+	key := s.limitKey(req.Name, req.Key)
+	s.limits.debts.forgive(key)
+	defer s.forget(quota.Space(req.Name), req.Key, true)
+	return s.doLimitJob(ctx, &job{key: key, step: step{kind: kindReset}}, req.Timeout)
+}
+
+// forget drops the refusal that this replica remembers for a key, and perhaps its credit.
+func (s *Store) forget(space uint64, key string, creditToo bool) {
+	slot, hash := s.limits.busy.slot(space, key)
+	slot.mu.Lock()
+	defer slot.mu.Unlock()
+	slot.refusal.forget(hash)
+	if creditToo && s.limits.lender != nil {
+		s.limits.lender.giveUp(slot, hash)
+	}
+}
+
+// doLimitJob sends j, behind any debt on its key, and waits for its answer.
+func (s *Store) doLimitJob(ctx context.Context, j *job, timeout time.Duration) error {
+	if s.calls.closed.Load() {
+		return errClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("redisstore: %w: %w", err, store.ErrNotApplied)
+	}
+	s.limits.debts.repay(j.key)
+	lane := s.limits.batcher.laneOf(j.key)
+	b, err := lane.add(j)
+	if err != nil {
+		return err
+	}
+	return lane.wait(ctx, b, j, timeout)
+}
+
+func (s *Store) limitKey(name, key string) string { return s.key("l", name, key) }
+
+// Shard implements [store.Sharded]. It returns the address of the key's master
+// on a Cluster or Ring, and "" otherwise.
+func (s *Store) Shard(name, key string) string {
+	if s.limits.batcher.nodeOf == nil {
+		return ""
+	}
+	return s.limits.batcher.laneOf(s.limitKey(name, key)).name
+}

@@ -40,11 +40,11 @@ type onceCmd struct{ *redis.Cmd }
 
 func (onceCmd) NoRetry() bool { return true }
 
-// newOnceCmd takes the arguments of EVAL or EVALSHA, the command's name first.
-func newOnceCmd(ctx context.Context, args []any) onceCmd {
+// newScriptCmd takes the arguments of EVAL or EVALSHA, the command's name first.
+func newScriptCmd(ctx context.Context, args []any) *redis.Cmd {
 	cmd := redis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(3)
-	return onceCmd{cmd}
+	return cmd
 }
 
 // A caller runs scripts, each at most once.
@@ -52,9 +52,8 @@ type caller struct {
 	client  redis.UniversalClient
 	pending atomic.Int64
 	closed  atomic.Bool
+	onUse   func() // told of each call of run
 }
-
-func newCaller(client redis.UniversalClient) *caller { return &caller{client: client} }
 
 func (c *caller) close() { c.closed.Store(true) }
 
@@ -73,6 +72,7 @@ func (c *caller) run(ctx context.Context, sc script, key string, args ...any) *r
 		c.pending.Add(-1)
 		return fail(errBusy)
 	}
+	c.onUse()
 	done := make(chan *redis.Cmd, 1)
 	go func() {
 		defer c.pending.Add(-1)
@@ -91,15 +91,47 @@ func (c *caller) run(ctx context.Context, sc script, key string, args ...any) *r
 // send runs sc and blocks for as long as the client does. It fills in the
 // first two of args; the rest are the number of keys, the keys and ARGV.
 func (c *caller) send(ctx context.Context, sc script, args []any) *redis.Cmd {
-	args[0], args[1] = "evalsha", sc.sha
-	cmd := newOnceCmd(ctx, args)
-	_ = c.client.Process(ctx, cmd) // an auto-pipelining client reports only through the command
-	if isNoScript(cmd.Err()) {
-		cmd = newOnceCmd(ctx, append([]any{"eval", sc.source}, args[2:]...))
-		_ = c.client.Process(ctx, cmd)
+	return c.sendAll(ctx, sc, [][]any{args})[0]
+}
+
+// sendAll is send for several calls, in one round trip to each shard.
+func (c *caller) sendAll(ctx context.Context, sc script, calls [][]any) []*redis.Cmd {
+	cmds := make([]*redis.Cmd, len(calls))
+	for i, args := range calls {
+		args[0], args[1] = "evalsha", sc.sha
+		cmds[i] = newScriptCmd(ctx, args)
 	}
-	cmd.SetErr(explain(cmd.Err()))
-	return cmd.Cmd
+	c.process(ctx, cmds)
+
+	// Their neighbours have run, so only those that found no script go again.
+	var again []*redis.Cmd
+	for i, cmd := range cmds {
+		if isNoScript(cmd.Err()) {
+			cmds[i] = newScriptCmd(ctx, append([]any{"eval", sc.source}, calls[i][2:]...))
+			again = append(again, cmds[i])
+		}
+	}
+	c.process(ctx, again)
+	for _, cmd := range cmds {
+		cmd.SetErr(explain(cmd.Err()))
+	}
+	return cmds
+}
+
+// process leaves each result in its command, which is the only place where an
+// auto-pipelining client reports it.
+func (c *caller) process(ctx context.Context, cmds []*redis.Cmd) {
+	switch len(cmds) {
+	case 0:
+	case 1:
+		_ = c.client.Process(ctx, onceCmd{cmds[0]})
+	default:
+		pipe := c.client.Pipeline()
+		for _, cmd := range cmds {
+			_ = pipe.Process(ctx, onceCmd{cmd})
+		}
+		_, _ = pipe.Exec(ctx)
+	}
 }
 
 func isNoScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
@@ -111,7 +143,8 @@ func explain(err error) error {
 	}
 	op, isNet := errors.AsType[*net.OpError](err)
 	if isNet && op.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted) ||
-		redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) || redis.IsReadOnlyError(err) {
+		redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) || redis.IsReadOnlyError(err) ||
+		redis.IsOOMError(err) {
 		return fmt.Errorf("redisstore: %w: %w", err, store.ErrNotApplied)
 	}
 	return fmt.Errorf("redisstore: %w", err)

@@ -26,6 +26,11 @@ type Config struct {
 	// means that Redis makes every decision.
 	LocalFirst bool
 
+	// Proxied says that the client's address is a proxy which shards by a script's
+	// first key, such as Envoy or twemproxy, so that each call must have one key.
+	// False means a server, or a Cluster or Ring client, which need no telling.
+	Proxied bool
+
 	// Logger receives warnings about Redis's configuration and about
 	// background work that failed. Nil means slog.Default().
 	Logger *slog.Logger
@@ -65,8 +70,9 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.Default()
 	}
-	s := &Store{client: client, prefix: cfg.Prefix + ":v1:", log: cfg.Logger, calls: newCaller(client)}
+	s := &Store{client: client, prefix: cfg.Prefix + ":v1:", log: cfg.Logger, calls: &caller{client: client}}
 	s.limits = newLimitState(s, cfg)
+	s.calls.onUse = s.limits.census.wake
 	s.records = newRecordState(s)
 	return s, nil
 }

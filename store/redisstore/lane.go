@@ -1,0 +1,205 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/store"
+)
+
+const (
+	// Two senders keep Redis busy while this process prepares the next batch. More
+	// would only make batches smaller, unless those two are held up.
+	usualSenders = 2
+	maxSenders   = 16
+	heldUpAfter  = 2 * time.Millisecond
+
+	maxBatch  = 256 // jobs in one round trip, which bounds how long a script holds Redis
+	maxQueued = 256 // batches waiting for a sender
+)
+
+// A job is one caller's step. Its sender writes the answer before its batch is done.
+type job struct {
+	key string
+	step
+	answer
+	rank int64 // among the equal requests that shared one step
+
+	then func(answer) // if set, runs on the sender once the answer is there
+	gone bool         // its caller left before it was sent; guarded by lane.mu
+}
+
+// A batch is the jobs of one round trip.
+type batch struct {
+	jobs   []*job
+	left   int         // jobs whose caller is still there
+	taken  bool        // by a sender; from then on jobs does not change
+	heldUp *time.Timer // calls in another sender
+	done   chan struct{}
+
+	doubts []func() // to run once it is done; guarded by lane.mu
+}
+
+// A lane queues the jobs for one shard. A job that finds a sender free goes at
+// once; those that arrive meanwhile go together. Senders are goroutines that end
+// when the queue is empty.
+type lane struct {
+	name string
+	send func([]*job)
+
+	mu      sync.Mutex
+	queue   []*batch
+	senders int
+}
+
+// add queues jobs in one batch, in order.
+func (l *lane) add(jobs ...*job) (*batch, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n := len(l.queue); n == 0 || len(l.queue[n-1].jobs) >= maxBatch {
+		if n >= maxQueued {
+			return nil, errBusy
+		}
+		b := &batch{done: make(chan struct{})}
+		l.queue = append(l.queue, b)
+		if !l.addSender(usualSenders) {
+			b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
+		}
+	}
+	b := l.queue[len(l.queue)-1]
+	b.jobs = append(b.jobs, jobs...)
+	b.left += len(jobs)
+	return b, nil
+}
+
+func (l *lane) addSender(most int) bool {
+	if l.senders >= most {
+		return false
+	}
+	l.senders++
+	go l.run()
+	return true
+}
+
+func (l *lane) relieve(b *batch) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !b.taken && b.left > 0 {
+		l.addSender(maxSenders)
+	}
+}
+
+func (l *lane) run() {
+	for b := l.next(); b != nil; b = l.next() {
+		l.send(b.jobs)
+		l.mu.Lock()
+		close(b.done)
+		doubts := b.doubts
+		l.mu.Unlock()
+		for _, resolve := range doubts {
+			resolve()
+		}
+		for _, j := range b.jobs {
+			if j.then != nil {
+				j.then(j.answer)
+			}
+		}
+	}
+}
+
+// next takes the oldest batch, or retires the sender if there is none.
+func (l *lane) next() *batch {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue) == 0 {
+		l.senders--
+		return nil
+	}
+	b := l.queue[0]
+	l.queue = slices.Delete(l.queue, 0, 1)
+	if b.heldUp != nil {
+		b.heldUp.Stop()
+	}
+	b.taken = true
+	b.jobs = slices.DeleteFunc(b.jobs, func(j *job) bool { return j.gone })
+	return b
+}
+
+// wait returns j's error once its batch is done, ctx ends or timeout passes. A
+// default client ignores contexts, so this is the only bound that holds for all.
+func (l *lane) wait(ctx context.Context, b *batch, j *job, timeout time.Duration) error {
+	var expired <-chan time.Time
+	if timeout > 0 {
+		timer := time.NewTimer(timeout)
+		defer timer.Stop()
+		expired = timer.C
+	}
+	select {
+	case <-b.done:
+		return j.err
+	case <-ctx.Done():
+		return l.leave(b, j, fmt.Errorf("redisstore: waiting for Redis: %w", ctx.Err()))
+	case <-expired:
+		return l.leave(b, j, fmt.Errorf("redisstore: no answer from Redis within %v: %w", timeout, context.DeadlineExceeded))
+	}
+}
+
+// leave withdraws j if it has not been sent.
+func (l *lane) leave(b *batch, j *job, why error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if b.taken {
+		if b.isDone() {
+			return j.err
+		}
+		return &doubtError{error: why, lane: l, batch: b, job: j}
+	}
+	j.gone = true
+	if b.left--; b.left == 0 {
+		l.queue = slices.DeleteFunc(l.queue, func(queued *batch) bool { return queued == b })
+	}
+	return fmt.Errorf("%w: %w", why, store.ErrNotApplied)
+}
+
+func (b *batch) isDone() bool {
+	select {
+	case <-b.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// A doubtError is the timeout of a job that a sender still has. While Redis is
+// down, the sender is only dialling, and learns later that nothing was sent.
+type doubtError struct {
+	error
+	lane  *lane
+	batch *batch
+	job   *job
+}
+
+func (e *doubtError) Unwrap() error { return e.error }
+
+// IfNotApplied runs f if the job turns out never to have reached Redis. The
+// outage policy looks for this method.
+func (e *doubtError) IfNotApplied(f func()) {
+	resolve := func() {
+		if errors.Is(e.job.err, store.ErrNotApplied) {
+			f()
+		}
+	}
+	e.lane.mu.Lock()
+	done := e.batch.isDone()
+	if !done {
+		e.batch.doubts = append(e.batch.doubts, resolve)
+	}
+	e.lane.mu.Unlock()
+	if done {
+		resolve()
+	}
+}
