@@ -104,17 +104,23 @@ func (g *gate) advance(now time.Duration) {
 	}
 }
 
-// room returns the slots that lane i may take. A probe is at the expense of
-// the lanes that are refusing already: those above them keep the limit they had.
+// room returns the slots that lane i may take. A probe is at the expense of the
+// lowest lane and of hurried ones: the others keep the limit that they had.
 func (g *gate) room(i int) int {
-	if g.tuner != nil && g.tuner.probeFrom > g.limit && g.lanes[i].hurry == 0 {
-		for below := range i {
-			if g.lanes[below].hurry > 0 {
-				return g.tuner.probeFrom - g.inFlight
-			}
-		}
+	if g.tuner != nil && g.tuner.probeFrom > g.limit && g.lanes[i].hurry == 0 && !g.lowest(i) {
+		return g.tuner.probeFrom - g.inFlight
 	}
 	return g.limit - g.inFlight
+}
+
+// lowest reports whether no lane below i is waiting or refusing.
+func (g *gate) lowest(i int) bool {
+	for below := range i {
+		if l := &g.lanes[below]; l.hurry > 0 || l.Len() > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 func (g *gate) overdue(i int, waited time.Duration) bool {
@@ -126,7 +132,7 @@ func (g *gate) overdue(i int, waited time.Duration) bool {
 	case l.hurry > 0:
 		return waited > g.tuner.shortWait()
 	}
-	return g.tuner.outlastsBurst(waited, g.queued() >= g.maxQueue)
+	return g.tuner.outlastsBurst(waited, g.lowest(i), g.queued() >= g.maxQueue)
 }
 
 func (g *gate) queued() (n int) {

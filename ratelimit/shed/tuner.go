@@ -30,13 +30,13 @@ type tuner struct {
 	progress time.Duration // when a request last finished, or none was in flight
 	window   window
 	last     window // the one before
+	opening  opening
 
 	base       float64 // seconds; zero until the first window closes
 	spread     float64 // window.spread when nothing queues
-	first      float64 // the latency of the first request to finish
 	throughput float64 // under pressure, smoothed
 	saturated  bool    // demand is over the limit, and a higher one would not help
-	cut        bool    // the last window was too slow for the base
+	cutFrom    int     // the limit before, if the last window was too slow for the base
 
 	probeFrom int     // the limit before this probe; zero when not probing
 	probeLoss float64 // seconds of full throughput that it has cost so far
@@ -54,6 +54,9 @@ const (
 
 	probeDepth  = 0.45  // of the limit
 	probeBudget = 0.025 // probes are spaced so as to cost this much of the throughput
+
+	// A new limit doubles when no request has finished in this time.
+	slowStart = 5 * time.Second
 
 	// No queue younger than this is taken for overload: a pause can cause one.
 	minBurst = 100 * time.Millisecond
@@ -75,12 +78,11 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 	w.blocked++
 	// While nothing finishes there is nothing to measure. Requests may be slow
 	// by nature, or a few that never end may hold every slot.
-	if inFlight == t.limit && now-t.progress > max(t.maxWait/2, seconds(4*t.span())) {
-		t.progress = now
-		if t.first == 0 {
-			t.limit *= 2
-		}
-		t.limit = min(t.limit+1, t.max)
+	switch stalled := now - t.progress; {
+	case t.opening.finished == 0 && stalled > slowStart:
+		t.limit, t.progress = min(2*t.limit, t.max), now
+	case t.opening.finished > 0 && inFlight == t.limit && stalled > max(t.maxWait/2, seconds(4*t.span())):
+		t.limit, t.progress = min(t.limit+1, t.max), now
 	}
 	return t.limit
 }
@@ -89,8 +91,8 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 func (t *tuner) finished(now, admitted time.Duration, succeeded bool, inFlight int) int {
 	t.progress = now
 	latency := max(now-admitted, time.Microsecond).Seconds()
-	if t.first == 0 {
-		t.first = latency
+	if t.base == 0 {
+		t.opening.add(latency)
 	}
 	w := &t.window
 	w.track(now, inFlight)
@@ -115,35 +117,40 @@ func (t *tuner) ripe(w *window) bool {
 		return w.samples >= 4
 	case w.age() < minWindow || w.samples < minSamples:
 		return false
-	case t.base == 0 && t.startsOverloaded(w):
+	case t.base == 0 && t.opening.slowing() && t.startsOverloaded(w):
 		return true
-	case t.base > 0 && t.probeFrom == 0 && !t.cut && w.pressed() && w.mean()*(1-3*t.doubt(w)) > 1.4*headroom*t.base:
+	case t.base > 0 && t.probeFrom == 0 && t.cutFrom == 0 && w.pressed() && w.mean()*(1-3*t.doubt(w)) > 1.4*headroom*t.base:
 		return true // plainly too slow
 	}
 	return w.representative() && t.doubt(w) <= precision && w.age() > seconds(0.9*w.mean()*(1+w.spread()))
 }
 
-// startsOverloaded reports whether the first window shows requests that are
-// alike, pile up, and take far longer than the first, which met no queue.
+// startsOverloaded reports whether requests pile up in the first window. Under
+// the limit that may only be a start with widely spread latencies, of which
+// the short ones finish first, unless the first few were alike.
 func (t *tuner) startsOverloaded(w *window) bool {
-	return w.spread() < 0.5 && w.mean() > 2.5*t.first && w.arrivals > 2*w.departures
+	return w.arrivals > 2*w.departures && (w.pressed() || t.opening.alike() && t.opening.slowing())
 }
 
 // doubt is the standard error of w's mean, as a fraction of it.
 func (t *tuner) doubt(w *window) float64 { return math.Sqrt(max(w.spread(), t.spread) / w.samples) }
 
+// trust is how far w may pull the base down, from 0 to 1. A few samples of a
+// wide mix may hold none of its slow requests.
+func (t *tuner) trust(w *window) float64 { return min(math.Pow(2*precision/t.doubt(w), 2), 1) }
+
 // judge returns the next limit.
 func (t *tuner) judge(now time.Duration, w *window) float64 {
 	if t.base == 0 {
-		t.base, t.spread, t.throughput = w.cost(), w.spread(), w.throughput()
-		if w.pressed() && w.arrivals > 2*w.departures || t.startsOverloaded(w) { // that base may hold a queue
-			t.saturated = true
-			return t.probe(w, min(probeDepth, max(t.first/t.base, 0.2)))
+		t.base, t.spread = w.cost(), w.spread()
+		if t.startsOverloaded(w) { // that base holds a queue
+			t.saturated, t.probeFrom = true, w.peakInFlight
+			return float64(w.peakInFlight) / 4
 		}
 	}
 	switch {
 	case !w.pressed():
-		t.probeFrom, t.probeLoss, t.saturated, t.cut = 0, 0, false, false
+		t.probeFrom, t.probeLoss, t.saturated, t.cutFrom = 0, 0, false, 0
 		return t.calm(w)
 	case w.served == 0:
 		t.probeFrom, t.probeLoss, t.saturated = 0, 0, true
@@ -175,8 +182,8 @@ func (t *tuner) calm(w *window) float64 {
 }
 
 func (t *tuner) pressed(now time.Duration, w *window) float64 {
-	limit, slowdown, noise := float64(t.limit), w.cost()/t.base, 1+2*t.doubt(w)
-	wasSaturated, wasCut := t.saturated, t.cut
+	limit, slowdown, noise := float64(t.limit), w.cost()/t.base, math.Exp(2*t.doubt(w))
+	wasSaturated := t.saturated
 	t.saturated = slowdown > 1.15 || t.limit == t.max
 	if change := w.throughput() / t.throughput; wasSaturated && change < noise && change > 1/noise {
 		t.throughput += (w.throughput() - t.throughput) / 3
@@ -184,53 +191,64 @@ func (t *tuner) pressed(now time.Duration, w *window) float64 {
 		t.throughput = w.throughput()
 	}
 	want := headroom * t.base * t.throughput
-	t.cut = want*noise < 0.85*limit
-	switch {
-	case t.cut && wasCut: // the service may have become slower
-		return t.probe(w, probeDepth)
-	case t.cut:
+	if want*noise < 0.85*limit {
+		if t.cutFrom > 0 { // the last cut did not help: the service may have become slower
+			return t.probe(w)
+		}
+		t.cutFrom = t.limit
 		return want
+	}
+	t.cutFrom = 0
+	switch {
 	case wasSaturated && slowdown*noise < 0.85: // it has become faster
-		t.base, t.saturated = w.cost(), true
-		return t.probe(w, probeDepth)
+		t.base, t.saturated = t.base+t.trust(w)*(w.cost()-t.base), true
+		return t.probe(w)
 	case !t.saturated && !wasSaturated:
-		t.base = min(t.base, w.cost()*noise)
+		t.base += t.trust(w) * min(w.cost()*noise-t.base, 0)
+		t.nextProbe = now
 		return 2 * limit
 	case t.saturated && now >= t.nextProbe:
-		return t.probe(w, probeDepth)
+		return t.probe(w)
 	}
 	return min(want, headroom*limit)
 }
 
 // probe starts a probe, or takes it lower.
-func (t *tuner) probe(w *window, depth float64) float64 {
-	t.probeFrom, t.cut = max(t.probeFrom, t.limit), false
-	return depth * min(float64(t.limit), w.inFlight())
+func (t *tuner) probe(w *window) float64 {
+	t.probeFrom, t.cutFrom = max(t.probeFrom, t.cutFrom, t.limit), 0
+	return probeDepth * min(float64(t.limit), w.inFlight())
 }
 
 func (t *tuner) probed(now time.Duration, w *window) float64 {
 	kept, fewer := w.throughput()/t.last.throughput(), w.inFlight()/t.last.inFlight()
+	if t.throughput == 0 { // the first window was a ramp, and nothing to compare with
+		kept, t.throughput = 1, w.throughput()
+	}
 	t.probeLoss += max(1-w.throughput()/t.throughput, 0.1) * (now - t.changed).Seconds()
-	t.spread = max(w.spread(), (w.spread()+t.spread)/2)
+	trust := t.trust(w)
+	t.spread = max(w.spread(), t.spread+trust*(w.spread()-t.spread)/2)
 	atLimit := w.inFlight() < 1.1*float64(t.limit) // higher priorities may go past it
-	canGoLower := atLimit && t.limit > t.min
-	pause := t.probeLoss / probeBudget
+	belowKnee := fewer < 0.7 && kept < math.Sqrt(fewer) || atLimit && t.limit == t.min
+	change, pause := w.cost()/t.base, t.probeLoss/probeBudget
 
-	switch change := w.cost() / t.base; {
+	switch {
+	case change > 1.25 && belowKnee:
+		t.base, pause = w.cost(), pause/10 // check a surprise soon
 	case change < 0.8:
-		if t.base, pause = w.cost(), pause/3; kept > 0.8 && canGoLower {
-			t.throughput = w.throughput()
-			return t.probe(w, probeDepth)
-		}
-	case change < 1 || change < 1.25 && atLimit:
-		t.base += (w.cost() - t.base) / 2
-	case fewer < 0.7 && kept < math.Sqrt(fewer) || atLimit && !canGoLower:
-		t.base, pause = w.cost(), pause/3
-	case canGoLower:
-		return t.probe(w, probeDepth)
+		t.base, pause = t.base+trust*(w.cost()-t.base), pause/3
+	case change < 1, change <= 1.25 && atLimit:
+		t.base += trust * (w.cost() - t.base) / 2
+	}
+	if atLimit && !belowKnee && (change > 1.25 || kept > 0.88) {
+		t.throughput = (t.throughput + w.throughput()) / 2
+		return t.probe(w)
+	}
+	want := headroom * t.base * max(t.throughput, w.throughput())
+	if change > 1.25 && belowKnee { // the cuts that led here were for nothing
+		want = max(want, min(want*change, float64(t.probeFrom)))
 	}
 	t.probeFrom, t.probeLoss, t.nextProbe = 0, 0, now+seconds(pause)
-	return headroom * t.base * max(t.throughput, w.throughput())
+	return want
 }
 
 // span is the base latency of a request picked from those in flight, in
@@ -240,10 +258,17 @@ func (t *tuner) span() float64 { return t.base * (1 + t.spread) }
 // shortWait is how long a request may wait in a hurried lane.
 func (t *tuner) shortWait() time.Duration { return seconds(t.span() / 2) }
 
-// outlastsBurst reports whether such a wait shows a lasting overload.
-func (t *tuner) outlastsBurst(waited time.Duration, queueFull bool) bool {
-	return t.saturated &&
-		(waited > min(max(minBurst, seconds(8*t.span())), t.maxWait*9/10) || queueFull && waited > t.shortWait())
+// outlastsBurst reports whether such a wait shows that a priority does not fit.
+// One with traffic below it may only be behind requests admitted before a cut,
+// so it has nearly all of maxWait.
+func (t *tuner) outlastsBurst(waited time.Duration, lowest, queueFull bool) bool {
+	patience := t.maxWait / 10 * 9
+	if lowest && queueFull {
+		patience = min(patience, t.shortWait())
+	} else if lowest {
+		patience = min(patience, max(minBurst, seconds(8*t.span())))
+	}
+	return t.saturated && waited > patience
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

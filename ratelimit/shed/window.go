@@ -64,3 +64,29 @@ func (w *window) pressed() bool { return 2*w.blocked > w.arrivals || w.arrivals 
 func (w *window) swelling() bool {
 	return float64(w.arrivals-w.departures) > 2*math.Sqrt(float64(w.arrivals))
 }
+
+// An opening watches a process's first requests, when no base is known. The
+// very first to finish met little or no queue.
+type opening struct {
+	finished          int
+	shortest, longest float64 // of the first few latencies
+	slowRun           int     // how many in a row have taken far longer
+}
+
+func (o *opening) add(latency float64) {
+	switch o.finished++; {
+	case o.finished == 1:
+		o.shortest, o.longest = latency, latency
+	case o.finished <= 4:
+		o.shortest, o.longest = min(o.shortest, latency), max(o.longest, latency)
+	case latency > 2*o.longest:
+		o.slowRun++
+	default:
+		o.slowRun = 0
+	}
+}
+
+// slowing reports whether even the fastest requests have become slow.
+func (o *opening) slowing() bool { return o.slowRun >= 16 }
+
+func (o *opening) alike() bool { return o.shortest > 0.8*o.longest }
