@@ -1,0 +1,110 @@
+// Command wrapper times a whole rate-limit wrapper, keyed by client IP, against
+// the HTTP middleware of other Go limiters. Each has its default settings.
+//
+//	go run ./wrapper
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/bench/internal/compare"
+)
+
+const (
+	targetSpeed  = 2.5
+	targetAllocs = 2
+)
+
+func main() {
+	fmt.Printf("%s, %s/%s, %d CPUs\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	for _, allowed := range []bool{true, false} {
+		for _, keys := range []int{1, 10_000} {
+			for _, cores := range []int{1, 2} {
+				row(allowed, keys, cores)
+			}
+		}
+	}
+}
+
+func row(allowed bool, keys, cores int) {
+	count, status, outcome := 1_000_000_000, http.StatusOK, "allowed"
+	if !allowed {
+		count, status, outcome = 1, http.StatusTooManyRequests, "refused"
+	}
+	var contenders []compare.Contender
+	wrong := make([]atomic.Int64, len(wrappers))
+	for i, w := range wrappers {
+		wrap, stop := w.build(count, 24*time.Hour)
+		defer stop()
+		contenders = append(contenders, contender(w.name, wrap, keys, cores, status, &wrong[i]))
+	}
+	results := compare.Run(compare.Plan{Callers: cores, Cores: cores, Rounds: 11, Turn: 30 * time.Millisecond}, contenders...)
+	for i := range wrong {
+		if n := wrong[i].Load(); n > 0 {
+			log.Fatalf("%s gave %d answers other than %d", wrappers[i].name, n, status)
+		}
+	}
+
+	weir, peers, bare := results[0], results[1:len(results)-1], results[len(results)-1]
+	speed := compare.Print(fmt.Sprintf("%s, %d keys, %d cores", outcome, keys, cores), weir, peers...)
+	fmt.Printf("  %-28s %11.1f ns %6.2f allocs   Weir is %.2fx as fast; not the same job, so not counted\n",
+		bare.Name, bare.Median(), bare.Allocs, weir.SpeedOver(bare))
+	compare.Verdict(speed >= targetSpeed, "%.2fx the best peer, of %.1fx", speed, targetSpeed)
+	compare.Verdict(weir.Allocs < targetAllocs+0.05, "%.2f allocations, of at most %d", weir.Allocs, targetAllocs)
+}
+
+// contender sends requests from keys addresses in turn, after one from each, and
+// counts the answers that lack the status.
+func contender(name string, wrap wrapper, keys, callers, status int, wrong *atomic.Int64) compare.Contender {
+	h := wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }))
+	addrs := make([]string, keys)
+	for i := range addrs {
+		addrs[i] = fmt.Sprintf("198.18.%d.%d:51000", i/256, i%256)
+		r := newRequest()
+		r.RemoteAddr = addrs[i]
+		h.ServeHTTP(&response{header: http.Header{}}, r)
+	}
+	return compare.Contender{Name: name, Run: func(caller, n int) {
+		w, r, at := &response{header: http.Header{}}, newRequest(), caller*keys/callers
+		for range n {
+			if at++; at >= keys {
+				at = 0
+			}
+			clear(w.header)
+			w.status, r.RemoteAddr = 0, addrs[at]
+			if h.ServeHTTP(w, r); w.status != status {
+				wrong.Add(1)
+			}
+		}
+	}}
+}
+
+// newRequest returns a request whose context has the shape that net/http's server gives it.
+func newRequest() *http.Request {
+	ctx := context.WithValue(context.Background(), http.ServerContextKey, new(http.Server))
+	ctx = context.WithValue(ctx, http.LocalAddrContextKey, new(net.TCPAddr))
+	for range 2 { // the connection's and the request's
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		_ = cancel // nothing waits on it
+	}
+	return httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
+}
+
+// A response keeps the status and headers, and drops the body.
+type response struct {
+	header http.Header
+	status int
+}
+
+func (w *response) Header() http.Header         { return w.header }
+func (w *response) WriteHeader(status int)      { w.status = status }
+func (w *response) Write(p []byte) (int, error) { return len(p), nil }
