@@ -73,8 +73,7 @@ func publicError(err error) *Error {
 // with a "code" member. The code and message stand again under "error", since
 // some SDKs take a JSON body without that member for a success.
 func WriteProblem(w http.ResponseWriter, _ *http.Request, e *Error) {
-	e.setRetryAfter(w.Header()) // for a handler that calls the writer itself
-	e.problem().send(w)
+	e.write(w, e.problem())
 }
 
 func (e *Error) problem() *errorReply {
@@ -115,25 +114,31 @@ func WriteOpenAIError(w http.ResponseWriter, _ *http.Request, e *Error) {
 		reply.Error.Type = "invalid_request_error"
 	}
 	body, _ := json.Marshal(reply) // strings cannot fail
-	e.setRetryAfter(w.Header())
-	e.reply("application/json", body).send(w)
+	e.write(w, e.reply("application/json", body))
 }
 
-// An errorReply is a refusal ready to send, to any number of requests.
+func (e *Error) write(w http.ResponseWriter, reply *errorReply) {
+	h := w.Header()
+	e.setRetryAfter(h) // for a handler that calls the writer itself
+	values := []string{"nosniff", "no-store"}
+	h["X-Content-Type-Options"], h["Cache-Control"] = values[:1:1], values[1:]
+	reply.send(w, h)
+}
+
+// An errorReply is a status and body ready to send, to any number of requests.
 type errorReply struct {
-	status int
-	values [3]string // of the headers; Header's methods never write into a full slice
-	body   []byte
+	status      int
+	contentType [1]string // Header's methods never write into a full slice
+	body        []byte
 }
 
 func (e *Error) reply(contentType string, body []byte) *errorReply {
-	return &errorReply{e.status(), [...]string{contentType, "nosniff", "no-store"}, append(body, '\n')}
+	return &errorReply{e.status(), [1]string{contentType}, append(body, '\n')}
 }
 
-func (p *errorReply) send(w http.ResponseWriter) {
-	h := w.Header()
+func (p *errorReply) send(w http.ResponseWriter, h http.Header) {
 	delete(h, "Content-Length")
-	h["Content-Type"], h["X-Content-Type-Options"], h["Cache-Control"] = p.values[0:1:1], p.values[1:2:2], p.values[2:3:3]
+	h["Content-Type"] = p.contentType[:]
 	w.WriteHeader(p.status)
 	_, _ = w.Write(p.body) // the client has gone; nobody is left to tell
 }

@@ -162,8 +162,16 @@ func (k *ipKeys) warnIfForwarded(r *http.Request, unix bool) {
 }
 
 func isInternalAddr(addr netip.Addr) bool {
-	sharedSpace := netip.PrefixFrom(netip.AddrFrom4([4]byte{100, 64}), 10) // RFC 6598
-	return addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast() || sharedSpace.Contains(addr)
+	if addr.Is4() {
+		switch b := addr.As4(); b[0] {
+		case 100: // RFC 6598's shared space, which clusters use
+			return b[1]&0xc0 == 64
+		case 10, 127, 169, 172, 192:
+		default:
+			return false
+		}
+	}
+	return addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast()
 }
 
 func onUnixSocket(r *http.Request) bool {

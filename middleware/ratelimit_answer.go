@@ -51,7 +51,9 @@ func (g *rateGate) refuse(w http.ResponseWriter, r *http.Request, d *ratelimit.D
 	case d.Unavailable():
 		g.ErrorWriter.refuse(w, r, limitUnavailable(d.RetryAfter))
 	case d.RetryAfter > 0 && g.ErrorWriter == nil:
-		g.limited.send(w)
+		// No cache may store a 429 (RFC 6585, section 4), and the body is fixed
+		// text, so it needs neither of the headers that WriteProblem adds.
+		g.limited.send(w, w.Header())
 	case d.RetryAfter > 0:
 		g.ErrorWriter.refuse(w, r, rateLimited(d.RetryAfter))
 	case errors.Is(err, ratelimit.ErrCostTooHigh) && limit.Count > 0:

@@ -16,18 +16,45 @@ import (
 // maxDepth bounds the search through a context's parents.
 const maxDepth = 256
 
-// A Reader learns chi's context key from the first context that holds it.
+// valueContext has the layout of what context.WithValue points to.
+type valueContext struct {
+	parent     context.Context
+	key, value any
+}
+
+// A Reader learns chi's context key from the first context that holds it. Until
+// then it walks each context toward its root, so the walk has to be cheap.
 type Reader struct {
-	key            atomic.Value
-	node, contexts reflect.Type // what context.WithValue points to, and context.Context
+	key atomic.Value
+
+	// The types that context.WithValue and WithCancel return, or nil if their
+	// layout is not the expected one.
+	withValue, withCancel reflect.Type
 }
 
 // NewReader returns a Reader, which is safe for concurrent use.
 func NewReader() *Reader {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	parent, field := reflect.TypeFor[context.Context](), reflect.TypeFor[any]()
 	return &Reader{
-		node:     reflect.TypeOf(context.WithValue(context.Background(), new(int), nil)).Elem(),
-		contexts: reflect.TypeFor[context.Context](),
+		withValue:  startingWith(context.WithValue(ctx, new(int), nil), parent, field, field),
+		withCancel: startingWith(ctx, parent),
 	}
+}
+
+// startingWith returns ctx's type if it points to a struct that starts with these fields.
+func startingWith(ctx context.Context, fields ...reflect.Type) reflect.Type {
+	t := reflect.TypeOf(ctx)
+	if t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct || t.Elem().NumField() < len(fields) {
+		return nil
+	}
+	for i, want := range fields {
+		if t.Elem().Field(i).Type != want {
+			return nil
+		}
+	}
+	return t
 }
 
 // Addr returns the address that chi resolved, or the zero Addr.
@@ -43,32 +70,41 @@ func (r *Reader) Addr(ctx context.Context) netip.Addr {
 	return addr
 }
 
-// findKey walks toward the root. A context's parent is its first field, in the
-// standard library and by convention; the walk ends at one that differs.
 func (r *Reader) findKey(ctx context.Context) any {
-	if ctx == context.Background() {
-		return nil
-	}
-	v := reflect.ValueOf(ctx)
-	for range maxDepth {
-		if v = reflect.Indirect(v); v.Kind() != reflect.Struct || v.NumField() == 0 {
-			return nil
-		}
-		if v.Type() == r.node {
-			if key, value := v.Field(1).Elem(), v.Field(2).Elem(); isClientIP(key, value) {
-				return reflect.NewAt(key.Type().Elem(), key.UnsafePointer()).Interface()
+	for i := 0; i < maxDepth && ctx != nil && ctx != context.Background(); i++ {
+		switch v := reflect.ValueOf(ctx); v.Type() {
+		case r.withCancel:
+			ctx = *(*context.Context)(v.UnsafePointer())
+		case r.withValue:
+			node := (*valueContext)(v.UnsafePointer())
+			if _, ok := node.value.(netip.Addr); ok && isChis(node.key) {
+				return node.key
 			}
-		}
-		if v = v.Field(0); v.Type() == r.contexts {
-			v = v.Elem()
-		} else if v.Kind() != reflect.Struct {
-			return nil
+			ctx = node.parent
+		default:
+			ctx = parentOf(v)
 		}
 	}
 	return nil
 }
 
-func isClientIP(key, value reflect.Value) bool {
-	return value.Kind() == reflect.Struct && value.Type() == reflect.TypeFor[netip.Addr]() &&
-		key.Kind() == reflect.Pointer && key.Type().Elem().PkgPath() == "github.com/go-chi/chi/v5/middleware"
+// parentOf returns a context's first field, which is its parent in the standard
+// library and by convention. It returns nil if that is no context.
+func parentOf(v reflect.Value) context.Context {
+	if v.Kind() == reflect.Struct { // only a copy has an address
+		original := v
+		v = reflect.New(v.Type())
+		v.Elem().Set(original)
+	}
+	for v = reflect.Indirect(v); v.Kind() == reflect.Struct && v.NumField() > 0; {
+		if v = v.Field(0); v.Type() == reflect.TypeFor[context.Context]() {
+			return *(*context.Context)(v.Addr().UnsafePointer())
+		}
+	}
+	return nil
+}
+
+func isChis(key any) bool {
+	t := reflect.TypeOf(key)
+	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "github.com/go-chi/chi/v5/middleware"
 }
