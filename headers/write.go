@@ -3,6 +3,7 @@ package headers
 import (
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -96,12 +97,21 @@ func (s Style) Names() []string {
 	return append(names, "Retry-After")
 }
 
+// A Writer writes rate-limit fields. It is safe for concurrent use, and must not
+// be copied. Keep one for many responses: it then seldom allocates for X-RateLimit.
+type Writer struct {
+	// Style is the fields to write.
+	Style Style
+
+	numbers sync.Pool // of *numberBlock
+}
+
 // Write puts a into h. If h already describes a limit, the tighter of the two
 // stays: a refusal, else the least remaining, else the latest reset. When a wins
 // it replaces the other in that one's style too, so the fields never disagree.
 // A refusal with a wait also sets Retry-After, in every style.
-func (s Style) Write(h http.Header, a *Allowance) {
-	s = s.fields()
+func (w *Writer) Write(h http.Header, a *Allowance) {
+	s := w.Style.fields()
 	if len(h) > 0 {
 		written, tighter := describedIn(h, a)
 		if !a.Refused && (tighter || s == 0) {
@@ -115,7 +125,7 @@ func (s Style) Write(h http.Header, a *Allowance) {
 		}
 	}
 	if s&StyleXRateLimit != 0 {
-		writeXRateLimit(h, a)
+		w.writeXRateLimit(h, a)
 	} else if a.namesWait() {
 		h["Retry-After"] = []string{strconv.FormatInt(secondsUp(a.RetryAfter), 10)}
 	}
@@ -148,26 +158,6 @@ func describedIn(h http.Header, a *Allowance) (written Style, tighter bool) {
 	}
 	ours := max(a.Remaining, 0)
 	return written, written != 0 && (remaining < ours || remaining == ours && reset > ourReset)
-}
-
-// writeXRateLimit allocates twice: the values share one string and one slice.
-func writeXRateLimit(h http.Header, a *Allowance) {
-	b := strconv.AppendInt(make([]byte, 0, 64), a.Capacity, 10)
-	i := len(b)
-	b = strconv.AppendInt(b, max(a.Remaining, 0), 10)
-	j := len(b)
-	b = strconv.AppendInt(b, epochUp(a.ResetAt), 10)
-	k := len(b)
-	var values []string
-	if a.namesWait() {
-		text := string(strconv.AppendInt(b, secondsUp(a.RetryAfter), 10))
-		values = []string{text[:i], text[i:j], text[j:k], text[k:]}
-		h["Retry-After"] = values[3:]
-	} else {
-		text := string(b)
-		values = []string{text[:i], text[i:j], text[j:]}
-	}
-	h[keyLimit], h[keyRemaining], h[keyReset] = values[0:1:1], values[1:2:2], values[2:3:3]
 }
 
 func secondsUp(d time.Duration) int64 {

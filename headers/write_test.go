@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,9 +22,13 @@ func allowanceOf(name string, remaining int64, reset time.Duration) *headers.All
 	}
 }
 
+func writeIn(s headers.Style, h http.Header, a *headers.Allowance) {
+	(&headers.Writer{Style: s}).Write(h, a)
+}
+
 func writtenBy(s headers.Style, a *headers.Allowance) http.Header {
 	h := http.Header{}
-	s.Write(h, a)
+	writeIn(s, h, a)
 	return h
 }
 
@@ -69,7 +74,7 @@ func TestWriteKeepsTheTighterLimitInEitherOrder(t *testing.T) {
 		for _, loose := range []*headers.Allowance{allowanceOf(`a";r=0;a=0`, 6, time.Hour), allowanceOf("sooner", 5, 29*time.Second)} {
 			for _, c := range [][3]*headers.Allowance{{tight, loose, tight}, {loose, tight, tight}, {tight, refusal, refusal}} {
 				h := writtenBy(style, c[0])
-				style.Write(h, c[1])
+				writeIn(style, h, c[1])
 				if want := writtenBy(style, c[2]); !reflect.DeepEqual(h, want) {
 					t.Errorf("%s then %s gave %v, want %v", c[0].Policies[0].Name, c[1].Policies[0].Name, h, want)
 				}
@@ -81,12 +86,12 @@ func TestWriteKeepsTheTighterLimitInEitherOrder(t *testing.T) {
 func TestFieldsOfDifferentStylesNeverDisagree(t *testing.T) {
 	loose, tight := allowanceOf("loose", 9, time.Minute), allowanceOf("tight", 1, time.Minute)
 	h := writtenBy(headers.StyleXRateLimit, loose)
-	headers.StyleDraft12.Write(h, tight)
+	writeIn(headers.StyleDraft12, h, tight)
 	want := writtenBy(headers.StyleXRateLimit|headers.StyleDraft12, tight)
-	if headers.StyleNone.Write(h, allowanceOf("hidden", 0, time.Minute)); !reflect.DeepEqual(h, want) {
+	if writeIn(headers.StyleNone, h, allowanceOf("hidden", 0, time.Minute)); !reflect.DeepEqual(h, want) {
 		t.Errorf("fields = %v, want %v", h, want)
 	}
-	if headers.StyleNone.Write(h, &headers.Allowance{Refused: true}); len(h) != 0 {
+	if writeIn(headers.StyleNone, h, &headers.Allowance{Refused: true}); len(h) != 0 {
 		t.Errorf("a refusal with no fields of its own left another limit's: %v", h)
 	}
 }
@@ -112,6 +117,28 @@ func TestAddingToOneFieldLeavesItsNeighbours(t *testing.T) {
 	}
 }
 
+func TestLaterWritesNeverChangeAnEarlierResponse(t *testing.T) {
+	var writer headers.Writer
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			responses := make([]http.Header, 300)
+			for i := range responses {
+				responses[i] = http.Header{}
+				writer.Write(responses[i], &headers.Allowance{Capacity: math.MaxInt64, Remaining: int64(i / 2), ResetAt: time.Unix(int64(i), 0)})
+				responses[i]["X-Ratelimit-Limit"][0] += "!"
+			}
+			for i, h := range responses {
+				want := fmt.Sprintf("map[X-Ratelimit-Limit:[9223372036854775807!] X-Ratelimit-Remaining:[%d] X-Ratelimit-Reset:[%d]]", i/2, i)
+				if got := fmt.Sprint(h); got != want {
+					t.Errorf("response %d = %s, want %s", i, got, want)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
 func FuzzIETFFieldsAreWellFormed(f *testing.F) {
 	f.Add("api", "api", int64(5), int64(time.Second))
 	f.Add("a\r\nSet-Cookie: x", `"\`, int64(math.MaxInt64), int64(1))
@@ -132,9 +159,10 @@ func FuzzIETFFieldsAreWellFormed(f *testing.F) {
 	})
 }
 
-func ExampleStyle_Write() {
+func ExampleWriter() {
+	writer := &headers.Writer{Style: headers.StyleDraft11}
 	h := http.Header{}
-	headers.StyleDraft11.Write(h, &headers.Allowance{
+	writer.Write(h, &headers.Allowance{
 		Remaining: 50, ResetAfter: 30 * time.Second,
 		Policies: []headers.Policy{{Name: "api", Count: 100, Period: time.Minute}},
 	})

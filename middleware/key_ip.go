@@ -83,22 +83,25 @@ type ipKeys struct {
 
 func (k *ipKeys) key(r *http.Request) (string, error) {
 	if addr := k.chi.Addr(r.Context()); addr.IsValid() {
-		return k.format(addr.Unmap().WithZone(""), ""), nil
+		return k.format(addr.Unmap().WithZone("")), nil
 	}
 	addr, text := parseHop(r.RemoteAddr)
 	unix := !addr.IsValid()
 	if unix && !onUnixSocket(r) {
 		return "", missingKey("The request has no client IP address.")
 	}
-	if unix && k.trustUnix || k.trusts(addr) {
+	if unix && k.trustUnix || len(k.trusted) > 0 && k.trusts(addr) {
 		addr, text = k.behindProxies(r, addr, text)
 	} else if !k.quiet.Load() && (unix || isInternalAddr(addr)) {
 		k.warnIfForwarded(r, unix)
 	}
-	if !addr.IsValid() {
+	switch {
+	case text != "":
+		return text, nil
+	case !addr.IsValid():
 		return "unix", nil
 	}
-	return k.format(addr, text), nil
+	return k.format(addr), nil
 }
 
 func (k *ipKeys) trusts(addr netip.Addr) bool {
@@ -130,11 +133,7 @@ func (k *ipKeys) behindProxies(r *http.Request, addr netip.Addr, text string) (n
 	return addr, text
 }
 
-// format returns addr's key. text is addr as IPv4, if the request spelled it so.
-func (k *ipKeys) format(addr netip.Addr, text string) string {
-	if text != "" {
-		return text
-	}
+func (k *ipKeys) format(addr netip.Addr) string {
 	// RFC 6052: a translator puts every IPv4 client into this one prefix.
 	if b := addr.As16(); string(b[:12]) == "\x00\x64\xff\x9b\x00\x00\x00\x00\x00\x00\x00\x00" {
 		addr = netip.AddrFrom4([4]byte(b[12:]))
@@ -177,46 +176,4 @@ func isInternalAddr(addr netip.Addr) bool {
 func onUnixSocket(r *http.Request) bool {
 	_, ok := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
 	return ok || strings.HasPrefix(r.RemoteAddr, "@") || strings.HasPrefix(r.RemoteAddr, "/")
-}
-
-// parseHop reads an address with or without brackets and a port. If it is plain
-// IPv4, which has one spelling, ipv4 is that part of s.
-func parseHop(s string) (addr netip.Addr, ipv4 string) {
-	if rest, ok := strings.CutPrefix(s, "["); ok {
-		s, _, _ = strings.Cut(rest, "]")
-	} else if i := strings.IndexByte(s, ':'); i >= len("0.0.0.0") { // an IPv6 group is shorter
-		s = s[:i]
-	}
-	addr, _ = netip.ParseAddr(s)
-	if addr.Is4() {
-		return addr, s
-	}
-	return addr.Unmap().WithZone(""), ""
-}
-
-// forwardedFor returns the "for" parameter of one element of RFC 7239's Forwarded.
-func forwardedFor(element string) string {
-	for element != "" {
-		var pair string
-		element, pair = cutLastItem(element, ';')
-		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
-			return strings.Trim(value, "\" \t")
-		}
-	}
-	return ""
-}
-
-// cutLastItem splits s at its last sep outside quotes. It reads from the right,
-// which a proxy wrote, so a client's unclosed quote on the left changes nothing.
-func cutLastItem(s string, sep byte) (rest, last string) {
-	quoted := false
-	for i := len(s) - 1; i >= 0; i-- {
-		switch {
-		case s[i] == sep && !quoted:
-			return s[:i], strings.TrimSpace(s[i+1:])
-		case s[i] == '"' && (!quoted || i == 0 || s[i-1] != '\\'):
-			quoted = !quoted
-		}
-	}
-	return "", strings.TrimSpace(s)
 }

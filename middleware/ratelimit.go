@@ -95,6 +95,7 @@ type rateGate struct {
 	RateLimitConfig
 	limiter *ratelimit.Limiter
 	faults  *faultLog
+	fields  headers.Writer
 	limited *errorReply // the default 429, made once because a flood is all 429s
 }
 
@@ -110,7 +111,7 @@ func newRateGate(caller string, limiter *ratelimit.Limiter, cfg RateLimitConfig)
 	}
 	return &rateGate{
 		RateLimitConfig: cfg, limiter: limiter, limited: rateLimited(0).problem(),
-		faults: &faultLog{log: cfg.Logger, name: limiter.Name()},
+		faults: &faultLog{log: cfg.Logger, name: limiter.Name()}, fields: headers.Writer{Style: cfg.Headers},
 	}
 }
 

@@ -71,10 +71,9 @@ func rateLimited(wait time.Duration) *Error {
 
 // describe writes the rate-limit fields, and the Retry-After of a refusal.
 func (g *rateGate) describe(h http.Header, d *ratelimit.Decision, limit *ratelimit.Limit, cost int64) {
-	a := headers.Allowance{
-		Capacity: limit.Capacity(), Remaining: d.Remaining, ResetAt: d.ResetAt(), ResetAfter: d.ResetAfter,
-		Refused: !d.Allowed, RetryAfter: d.RetryAfter, Cost: cost,
-	}
+	var a headers.Allowance // a literal would be built and then copied
+	a.Capacity, a.Remaining, a.ResetAt, a.ResetAfter = limit.Capacity(), d.Remaining, d.ResetAt(), d.ResetAfter
+	a.Refused, a.RetryAfter, a.Cost = !d.Allowed, d.RetryAfter, cost
 	if limit.PerRequest {
 		a.Cost = 1
 	}
@@ -82,7 +81,7 @@ func (g *rateGate) describe(h http.Header, d *ratelimit.Decision, limit *ratelim
 	if g.Headers&(headers.StyleDraft11|headers.StyleDraft12) != 0 || len(h) > 0 && h["Ratelimit"] != nil {
 		a.Policies = g.policies(d, limit)
 	}
-	g.Headers.Write(h, &a)
+	g.fields.Write(h, &a)
 }
 
 // policies lists d's limits, the tightest first. One with no name goes by the

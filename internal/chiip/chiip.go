@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"reflect"
 	"sync/atomic"
+	"unsafe"
 )
 
 // maxDepth bounds the search through a context's parents.
@@ -27,9 +28,15 @@ type valueContext struct {
 type Reader struct {
 	key atomic.Value
 
-	// The types that context.WithValue and WithCancel return, or nil if their
-	// layout is not the expected one.
-	withValue, withCancel reflect.Type
+	// The kinds of context that a server makes, or nil for one whose layout is
+	// not the expected one. Any other kind is read through reflection.
+	withValue, withCancel, background unsafe.Pointer
+}
+
+// words returns the two words of an interface: what kind of value, and where it is.
+func words(ctx context.Context) (kind, data unsafe.Pointer) {
+	w := (*[2]unsafe.Pointer)(unsafe.Pointer(&ctx))
+	return w[0], w[1]
 }
 
 // NewReader returns a Reader, which is safe for concurrent use.
@@ -37,14 +44,16 @@ func NewReader() *Reader {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	parent, field := reflect.TypeFor[context.Context](), reflect.TypeFor[any]()
+	background, _ := words(context.Background())
 	return &Reader{
+		background: background,
 		withValue:  startingWith(context.WithValue(ctx, new(int), nil), parent, field, field),
 		withCancel: startingWith(ctx, parent),
 	}
 }
 
-// startingWith returns ctx's type if it points to a struct that starts with these fields.
-func startingWith(ctx context.Context, fields ...reflect.Type) reflect.Type {
+// startingWith returns ctx's kind if it points to a struct that starts with these fields.
+func startingWith(ctx context.Context, fields ...reflect.Type) unsafe.Pointer {
 	t := reflect.TypeOf(ctx)
 	if t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct || t.Elem().NumField() < len(fields) {
 		return nil
@@ -54,7 +63,8 @@ func startingWith(ctx context.Context, fields ...reflect.Type) reflect.Type {
 			return nil
 		}
 	}
-	return t
+	kind, _ := words(ctx)
+	return kind
 }
 
 // Addr returns the address that chi resolved, or the zero Addr.
@@ -71,18 +81,20 @@ func (r *Reader) Addr(ctx context.Context) netip.Addr {
 }
 
 func (r *Reader) findKey(ctx context.Context) any {
-	for i := 0; i < maxDepth && ctx != nil && ctx != context.Background(); i++ {
-		switch v := reflect.ValueOf(ctx); v.Type() {
+	for range maxDepth {
+		switch kind, data := words(ctx); kind {
+		case nil, r.background:
+			return nil
 		case r.withCancel:
-			ctx = *(*context.Context)(v.UnsafePointer())
+			ctx = *(*context.Context)(data)
 		case r.withValue:
-			node := (*valueContext)(v.UnsafePointer())
+			node := (*valueContext)(data)
 			if _, ok := node.value.(netip.Addr); ok && isChis(node.key) {
 				return node.key
 			}
 			ctx = node.parent
 		default:
-			ctx = parentOf(v)
+			ctx = parentOf(reflect.ValueOf(ctx))
 		}
 	}
 	return nil
