@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/weir/weir/headers"
+	"github.com/weir/weir/middleware"
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
+)
+
+// Config holds what a file cannot: the store, the program's functions and its
+// hooks. The zero value counts in this process.
+type Config struct {
+	// Name is the Policy's namespace in the store, and starts its names in events.
+	// Replicas share limits by using the same one. It is required with Store;
+	// without, empty means "policy".
+	Name string
+
+	// Store holds the state. For "concurrency" it must be a [store.Slots] too, as
+	// memstore and redisstore are. Nil means a memory store of its own.
+	Store store.Limiter
+
+	// Timeout bounds one store call. Zero means 50 ms.
+	Timeout time.Duration
+
+	// Plan names a request's plan, for rules with "plan: auto". A name that the file
+	// lacks is refused with 503, and errors are treated as a [middleware.KeyFunc]'s
+	// are. Nil means that such a rule is a problem in the file.
+	Plan func(*http.Request) (string, error)
+
+	// Keys are the program's own keys, by the names that a rule's "key" uses. The
+	// names "ip" and "global" are built in, and can be replaced: behind a proxy, set
+	// "ip" to a [middleware.ByIP] that trusts it. Nil means no others.
+	Keys map[string]middleware.KeyFunc
+
+	// Costs are the program's own costs, by the names that a rule's "cost" uses. Nil
+	// means that a cost is always a number.
+	Costs map[string]func(*http.Request) (int64, error)
+
+	// HandlerReportsCost lets a handler replace a rule's cost by calling
+	// [middleware.ReportCost]. False ignores those calls.
+	HandlerReportsCost bool
+
+	// Skip exempts a request from every rule, kill switches too.
+	// [middleware.IsPreflight] is one. Nil means that none is exempt.
+	Skip func(*http.Request) bool
+
+	// Headers is the style of the rate-limit fields. Zero means X-RateLimit.
+	Headers headers.Style
+
+	// ErrorWriter writes every refusal. Nil means [middleware.WriteProblem].
+	ErrorWriter middleware.ErrorWriter
+
+	// Hooks are told of loads, kill switches and unknown plans.
+	Hooks []Hook
+
+	// LimitHooks and CapHooks are told of the decisions on limits and on concurrency.
+	// An event's Name is the Policy's and then the rule's route, as in
+	// "policy POST /login", or "target" and the target's name.
+	LimitHooks []ratelimit.Hook
+	CapHooks   []ratelimit.CapHook
+
+	// Logger is told of each reload, with its problems, and of the store's failures.
+	// Nil means slog.Default().
+	Logger *slog.Logger
+
+	_ [0]func()
+}
+
+func (cfg *Config) check() error {
+	switch v := reflect.ValueOf(cfg.Store); {
+	case v.Kind() == reflect.Pointer && v.IsNil():
+		return errors.New("Config.Store holds a nil pointer; pass a store, or leave the field out for one in memory")
+	case cfg.Store != nil && cfg.Name == "":
+		return errors.New(`Config.Name is required with a Store; give each service its own, such as "api"`)
+	case cfg.Timeout < 0:
+		return errors.New("Config.Timeout is negative; leave it zero for 50 ms")
+	case slices.ContainsFunc(cfg.Hooks, func(h Hook) bool { return h == nil }),
+		slices.ContainsFunc(cfg.LimitHooks, func(h ratelimit.Hook) bool { return h == nil }),
+		slices.ContainsFunc(cfg.CapHooks, func(h ratelimit.CapHook) bool { return h == nil }):
+		return errors.New("Config.Hooks, LimitHooks or CapHooks holds a nil hook; leave it out")
+	}
+	return nil
+}
+
+// An environment is what a file can refer to. It never changes.
+type environment struct {
+	name  string
+	store store.Limiter
+	slots store.Slots // nil if the store has none
+	plan  func(*http.Request) (string, error)
+	keys  map[string]middleware.KeyFunc // by names in lower case, as are the costs
+	costs map[string]func(*http.Request) (int64, error)
+	log   *slog.Logger
+}
+
+func newEnvironment(cfg *Config) (env *environment, err error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	env = &environment{name: cmp.Or(cfg.Name, "policy"), store: cfg.Store, plan: cfg.Plan, log: cmp.Or(cfg.Logger, slog.Default())}
+	if env.keys, err = lowerNames("Config.Keys", cfg.Keys); err != nil {
+		return nil, err
+	}
+	if env.costs, err = lowerNames("Config.Costs", cfg.Costs); err != nil {
+		return nil, err
+	}
+	if env.keys["ip"] == nil {
+		env.keys["ip"] = middleware.ByIP(middleware.IPConfig{Logger: env.log})
+	}
+	if env.keys["global"] == nil {
+		env.keys["global"] = middleware.Global()
+	}
+	if env.store == nil {
+		env.store = memstore.New(memstore.Config{Logger: env.log})
+	}
+	env.slots, _ = env.store.(store.Slots)
+	return env, nil
+}
+
+func lowerNames[F ~func(*http.Request) (R, error), R any](field string, given map[string]F) (map[string]F, error) {
+	lower := make(map[string]F, len(given))
+	for name, f := range given {
+		id := strings.ToLower(name)
+		switch {
+		case !isName(name) || !strings.ContainsFunc(name, unicode.IsLetter):
+			return nil, fmt.Errorf(`%s has the name %q; use up to 64 letters, digits, "_", "-" and ".", with at least one letter`, field, name)
+		case f == nil:
+			return nil, fmt.Errorf("%s[%q] is nil; give a function, or leave it out", field, name)
+		case lower[id] != nil:
+			return nil, fmt.Errorf("%s has %q twice, since the file ignores letter case; rename one", field, id)
+		}
+		lower[id] = f
+	}
+	return lower, nil
+}
+
+// checkLimits reports whether the store can decide these limits together.
+func (env *environment) checkLimits(limits []ratelimit.Limit) error {
+	_, err := ratelimit.New(ratelimit.Config{Name: env.name, Store: env.store, Limits: limits})
+	return err
+}

@@ -1,0 +1,172 @@
+package policy
+
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// maxBlocks bounds the plans, the rules and the targets of a policy, each.
+const maxBlocks = 1000
+
+// A document is one version of the file, with its good and its malformed blocks.
+type document struct {
+	plans   section[plan]
+	rules   section[rule]
+	targets section[target]
+}
+
+// A section is the blocks under one top-level field, in the file's order.
+type section[T any] struct {
+	blocks []*block[T]
+	byID   map[string]*block[T]
+}
+
+// A block is one plan, rule or target: what a reload takes or sets aside whole.
+type block[T any] struct {
+	id    string
+	at    value
+	value *T // nil if it is set aside
+}
+
+func documentFields() []field[document] {
+	ignore := func(*reader, value, *document) {}
+	return []field[document]{
+		{"version", ignore}, // read before the others
+		{"plans", func(r *reader, v value, d *document) {
+			d.plans = readSection(r, v, "free: {limits: 100/min}", planFields(), strings.ToLower, r.plan)
+		}},
+		{"rules", func(r *reader, v value, d *document) {
+			d.rules = readSection(r, v, "POST /login: {limits: 5/min}", ruleFields(), routeID, r.rule)
+		}},
+		{"targets", func(r *reader, v value, d *document) {
+			d.targets = readSection(r, v, "billing: {limits: 50/s}", targetFields(), strings.ToLower, r.target)
+		}},
+		{"anchors", ignore},
+		{"$schema", ignore},
+	}
+}
+
+// document reads the file. It returns nil if none of it can be used.
+func (r *reader) document(src source) *document {
+	root, ok := r.root(src)
+	if !ok {
+		return nil
+	}
+	// These entries are read again below, which reports their problems.
+	top := (&reader{}).entries(root, "", fold)
+	if !r.expect(root, yaml.MappingNode, `a mapping with "version: 1", and plans, rules or targets`) || !r.version(root, top) {
+		return nil
+	}
+	d := new(document)
+	given := readFields(r, root, documentFields(), d)
+	if r.failures == 0 && given["plans"].node == nil && given["rules"].node == nil && given["targets"].node == nil {
+		r.fail(root, "the file has no plans, rules or targets", `add some; to limit nothing, write "rules: {}"`)
+	}
+	for _, e := range top {
+		if findField(documentFields(), e.name) < 0 {
+			d.distrustAbove(e)
+		}
+	}
+	r.checkRules(d)
+	r.checkTargets(d)
+	return d
+}
+
+func (r *reader) version(root value, top []entry) bool {
+	for _, e := range top {
+		if fold(e.name) != "version" {
+			continue
+		}
+		const mend = `"version: 1", the only version that this program reads`
+		text, ok := r.text(e.value, mend)
+		return ok && (text == "1" || text == "1.0" || r.fail(e.value, "unknown version "+quote(text), "write "+mend))
+	}
+	for _, e := range top {
+		if nearest(e.name, []string{"version"}, 2) != "" {
+			return r.failUnknown(e.value, "field", e.name, []string{"version"})
+		}
+	}
+	root.path = "version"
+	return r.fail(root, "the version is missing", `add "version: 1"`)
+}
+
+// readSection reads a mapping of blocks. id gives a name's one spelling.
+func readSection[T any](r *reader, v value, example string, fields []field[T], id func(string) string, read func(entry) *T) section[T] {
+	s := section[T]{byID: map[string]*block[T]{}}
+	entries := r.entries(v, "a mapping with entries such as "+quote(example)+", or {} for none", id)
+	if len(entries) > maxBlocks {
+		r.fail(v, "there are more than 1,000 entries", "remove some")
+		return s
+	}
+	for _, e := range entries {
+		b, before := &block[T]{id: id(e.name), at: e.value}, r.failures
+		if first := s.byID[b.id]; first != nil {
+			r.failTwice(e.value, first.at)
+			first.value = nil
+			continue
+		}
+		if findField(fields, e.name) >= 0 && e.node.Kind != yaml.MappingNode {
+			r.fail(e.value, "this field stands outside its block", "indent it under the entry that it belongs to")
+		} else if t := read(e); r.failures == before {
+			b.value = t
+		}
+		if b.value == nil {
+			s.distrustAbove(e, fields)
+		}
+		s.blocks, s.byID[b.id] = append(s.blocks, b), b
+	}
+	return s
+}
+
+// distrustAbove sets aside the block above a stray field. With its indentation
+// lost, "cost: 50" or "kill: true" leaves a block that is valid, but weaker.
+func (s *section[T]) distrustAbove(stray entry, fields []field[T]) {
+	if findField(fields, stray.name) < 0 {
+		return
+	}
+	var above *block[T]
+	for _, b := range s.blocks {
+		if b.at.place.Line <= stray.place.Line && findField(fields, b.id) < 0 {
+			above = b
+		}
+	}
+	if above != nil {
+		above.value = nil
+	}
+}
+
+func (d *document) distrustAbove(stray entry) {
+	plans, rules, targets := d.plans.startAbove(stray), d.rules.startAbove(stray), d.targets.startAbove(stray)
+	switch max(plans, rules, targets) {
+	case 0:
+	case rules:
+		d.rules.distrustAbove(stray, ruleFields())
+	case plans:
+		d.plans.distrustAbove(stray, planFields())
+	case targets:
+		d.targets.distrustAbove(stray, targetFields())
+	}
+}
+
+// startAbove returns the line of the first block if that is above e, or else 0.
+func (s *section[T]) startAbove(e entry) int {
+	if len(s.blocks) == 0 || s.blocks[0].at.place.Line > e.place.Line {
+		return 0
+	}
+	return s.blocks[0].at.place.Line
+}
+
+func (s *section[T]) ids() []string {
+	ids := make([]string, len(s.blocks))
+	for i, b := range s.blocks {
+		ids[i] = b.id
+	}
+	return ids
+}
+
+func (r *reader) checkName(e entry) {
+	if !isName(e.name) {
+		r.fail(e.value, quote(e.name)+" cannot be a name", `use up to 64 letters, digits, "_", "-" and "."`)
+	}
+}

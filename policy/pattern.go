@@ -1,0 +1,195 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	maxRouteBytes = 512
+	maxSegments   = 32
+)
+
+// A pattern is a rule's route, in http.ServeMux's syntax.
+type pattern struct {
+	method, host string // empty for any
+	segments     []segment
+	subtree      bool // it goes on to every path below its segments
+}
+
+// A segment is a wildcard, or decoded text. {$} is the empty text after a last slash.
+type segment struct {
+	text string
+	wild bool
+}
+
+// A fault is a Problem that has no place yet.
+type fault struct{ message, mend string }
+
+func parsePattern(text string) (p pattern, f *fault) {
+	const example = `write a route such as "POST /v1/payments", "GET /users/{id}" or "/v1/"`
+	words := strings.Fields(text)
+	if len(words) == 2 {
+		p.method, words = strings.ToUpper(words[0]), words[1:]
+	}
+	if len(words) != 1 || !strings.Contains(words[0], "/") {
+		return p, &fault{quote(text) + " is not a route", example}
+	}
+	host, route, _ := strings.Cut(words[0], "/")
+	p.host, route = normalHost(host), "/"+route
+	if len(text) > maxRouteBytes || strings.Count(route, "/") > maxSegments {
+		return p, &fault{fmt.Sprintf("a route has at most %d bytes and %d segments", maxRouteBytes, maxSegments), "end it earlier with a slash, which covers all below"}
+	}
+	if f := cmp.Or(checkMethod(p.method), checkHost(host), checkPath(route)); f != nil {
+		return p, f
+	}
+	if err := checkSyntax(strings.TrimSpace(p.method + " " + route)); err != nil {
+		return p, &fault{err.Error(), example}
+	}
+	parts := strings.Split(route[1:], "/")
+	for _, part := range parts {
+		switch {
+		case part == "" || strings.HasSuffix(part, "...}"):
+			p.subtree = true
+		case part == "{$}":
+			p.segments = append(p.segments, segment{})
+		case part[0] == '{':
+			p.segments = append(p.segments, segment{wild: true})
+		default:
+			p.segments = append(p.segments, segment{text: unescape(part)})
+		}
+	}
+	return p, nil
+}
+
+// The next three refuse what ServeMux would take, but no request would match.
+
+func checkMethod(method string) *fault {
+	known := []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY"}
+	switch {
+	case method == "" || slices.Contains(known, method):
+		return nil
+	case method == "ANY" || method == "ALL" || method == "*":
+		return &fault{quote(method) + " is not a method", "for every method, write the path alone"}
+	case strings.ContainsAny(method, ",|/"):
+		return &fault{"a route has one method at most", "write a rule for each, or the path alone"}
+	}
+	if near := nearest(method, known, 1); near != "" {
+		return &fault{"unknown method " + quote(method), "did you mean " + quote(near) + "?"}
+	}
+	return nil
+}
+
+func checkHost(host string) *fault {
+	switch {
+	case host == "" || strings.EqualFold(host, "localhost"):
+		return nil
+	case !isHost(host):
+		return &fault{quote(host) + " is not a host's name", "start the path with a slash; before it may stand one host, with no scheme, port or wildcard"}
+	case !strings.Contains(host, "."):
+		return &fault{quote(host) + " would be taken for a host", "start the path with a slash, or write the host as " + quote(host+".")}
+	}
+	return nil
+}
+
+func isHost(host string) bool {
+	return normalHost(host) != "" && strings.Trim(strings.ToLower(host), "abcdefghijklmnopqrstuvwxyz0123456789.-_") == ""
+}
+
+func checkPath(route string) *fault {
+	if clean := path.Clean(route); route != "/" && (clean == "/" || clean != strings.TrimSuffix(route, "/")) {
+		return &fault{"the path has a doubled slash or a dot segment", "write " + quote(clean)}
+	}
+	switch {
+	case strings.Contains(route, "*"):
+		return &fault{"* is not a wildcard", `end the path with a slash to cover all below it, as in "/v1/", or write {name} for one segment`}
+	case strings.Contains(route, "/:") || strings.Contains(route, "/<"):
+		return &fault{"a wildcard stands in braces", `write it as in "/users/{id}"`}
+	case strings.ContainsAny(route, "?#"):
+		return &fault{"a route has no query or fragment", "write the path alone"}
+	}
+	return nil
+}
+
+// checkSyntax leaves the rest to ServeMux, which can only tell by a panic.
+func checkSyntax(route string) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("%v", v)
+		}
+	}()
+	http.NewServeMux().Handle(route, http.NotFoundHandler())
+	return nil
+}
+
+func normalHost(host string) string { return strings.ToLower(strings.TrimRight(host, ".")) }
+
+func unescape(segment string) string {
+	if text, err := url.PathUnescape(segment); err == nil {
+		return text
+	}
+	return segment
+}
+
+// String is the same for all patterns that match the same requests. A rule's state
+// in the store is kept under it.
+func (p pattern) String() string {
+	text := p.host
+	if p.method != "" {
+		text = p.method + " " + text
+	}
+	for _, s := range p.segments {
+		switch {
+		case s.wild:
+			text += "/{}"
+		case s.text == "":
+			text += "/{$}"
+		default:
+			text += "/" + url.PathEscape(s.text)
+		}
+	}
+	if p.subtree {
+		text += "/"
+	}
+	return text
+}
+
+// conflicts reports whether some request matches both, with neither the more specific.
+func (p pattern) conflicts(q pattern) bool {
+	return p.host == q.host && p.overlaps(q) && p.covers(q) == q.covers(p)
+}
+
+func (p pattern) overlaps(q pattern) bool {
+	if len(p.segments) > len(q.segments) {
+		p, q = q, p
+	}
+	if len(p.segments) == len(q.segments) && p.subtree != q.subtree || len(p.segments) < len(q.segments) && !p.subtree {
+		return false
+	}
+	for i, s := range p.segments {
+		if !s.covers(q.segments[i]) && !q.segments[i].covers(s) {
+			return false
+		}
+	}
+	return methodCovers(p.method, q.method) || methodCovers(q.method, p.method)
+}
+
+// covers reports whether p matches every request of q, given that they overlap.
+func (p pattern) covers(q pattern) bool {
+	return methodCovers(p.method, q.method) && p.segmentsCover(q)
+}
+
+func (p pattern) segmentsCover(q pattern) bool {
+	return len(p.segments) <= len(q.segments) && slices.EqualFunc(p.segments, q.segments[:len(p.segments)], segment.covers)
+}
+
+func (s segment) covers(t segment) bool { return s == t || s.wild && t.text != "" }
+
+func methodCovers(a, b string) bool {
+	return a == "" || a == b || a == http.MethodGet && b == http.MethodHead
+}

@@ -1,0 +1,221 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// A reader turns one version of the file into blocks, and gathers its problems.
+type reader struct {
+	env      *environment
+	problems []Problem
+	failures int // every problem, listed or not
+}
+
+// A value is a node of the file, with where to report it.
+type value struct {
+	node  *yaml.Node // never an alias
+	place *yaml.Node // nil for the file as a whole
+	path  string
+}
+
+// An entry is a value in a mapping. It is reported at its name.
+type entry struct {
+	name string
+	value
+}
+
+// fail records a problem. It returns false, for its caller to return.
+func (r *reader) fail(at value, message, mend string) bool {
+	if r.failures++; len(r.problems) < maxProblems {
+		p := Problem{Path: at.path, Message: message, Mend: mend}
+		if at.place != nil {
+			p.Line, p.Column = at.place.Line, at.place.Column
+		}
+		r.problems = append(r.problems, p)
+	}
+	return false
+}
+
+// failWith records another package's error, whose text may end in "; MEND".
+func (r *reader) failWith(at value, err error, mend string) bool {
+	_, text, _ := strings.Cut(err.Error(), ": ") // the package's name
+	text = strings.TrimPrefix(text, "Config.Limits: ")
+	message, own, _ := strings.Cut(text, "; ")
+	return r.fail(at, message, cmp.Or(own, mend))
+}
+
+// failUnknown reports a word that is none of known.
+func (r *reader) failUnknown(at value, what, word string, known []string) bool {
+	mend := "" // past the problems that are listed, the search would be wasted
+	if len(r.problems) < maxProblems {
+		mend = suggest(word, known)
+	}
+	return r.fail(at, "unknown "+what+" "+quote(word), mend)
+}
+
+// report returns the problems, or nil if there are none.
+func (r *reader) report(file string, cause error) error {
+	if r.failures == 0 {
+		return nil
+	}
+	slices.SortStableFunc(r.problems, func(a, b Problem) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
+	return &Error{File: file, Problems: r.problems, Omitted: r.failures - len(r.problems), cause: cause}
+}
+
+// expect checks v's kind. want describes a right value.
+func (r *reader) expect(v value, kind yaml.Kind, want string) bool {
+	switch {
+	case isNull(v.node):
+		return r.fail(v, "the value is missing", "write "+want)
+	case v.node.Kind == kind:
+		return true
+	case v.node.Kind == yaml.SequenceNode:
+		return r.fail(v, "a list does not belong here", "write "+want)
+	case v.node.Kind == yaml.MappingNode:
+		return r.fail(v, "a mapping does not belong here", "write "+want)
+	}
+	return r.fail(v, quote(v.node.Value)+" does not belong here", "write "+want)
+}
+
+// entries returns a mapping's own entries, and then those that it merges in with
+// "<<" and does not override. id says which names are the same.
+func (r *reader) entries(v value, want string, id func(string) string) []entry {
+	if !r.expect(v, yaml.MappingNode, want) {
+		return nil
+	}
+	var all []entry
+	var merges []value
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key, child := follow(pair[0]), value{node: follow(pair[1]), place: pair[0], path: v.path}
+		switch {
+		case key.Kind != yaml.ScalarNode:
+			r.fail(child, "a name must be text", "put it in quotes")
+		case key.Value == "<<":
+			merges = append(merges, r.items(child)...)
+		default:
+			name := tidy(key.Value)
+			child.path = childPath(v.path, name)
+			all = append(all, entry{name, child})
+		}
+	}
+	if len(merges) == 0 {
+		return all
+	}
+	seen := map[string]bool{}
+	for _, e := range all {
+		seen[id(e.name)] = true
+	}
+	for _, m := range merges {
+		m.path = v.path
+		merged := slices.DeleteFunc(r.entries(m, `an alias of a mapping, as in "<<: *defaults"`, id), func(e entry) bool { return seen[id(e.name)] })
+		for _, e := range merged {
+			seen[id(e.name)] = true
+		}
+		all = append(all, merged...)
+	}
+	return all
+}
+
+// items returns a list's values. Any other value is a list of one.
+func (r *reader) items(v value) []value {
+	if v.node.Kind != yaml.SequenceNode {
+		return []value{v}
+	}
+	items := make([]value, len(v.node.Content))
+	for i, n := range v.node.Content {
+		items[i] = value{node: follow(n), place: n, path: fmt.Sprintf("%s[%d]", v.path, i)}
+	}
+	return items
+}
+
+func childPath(parent, name string) string {
+	switch {
+	case !isName(name) || strings.Contains(name, "."):
+		return parent + "[" + quote(name) + "]"
+	case parent == "":
+		return name
+	}
+	return parent + "." + name
+}
+
+// A field is one named part of a T. The lists of these are the file's format.
+type field[T any] struct {
+	name string
+	read func(*reader, value, *T)
+}
+
+func fieldNames[T any](fields []field[T]) []string {
+	names := make([]string, len(fields))
+	for i, f := range fields {
+		names[i] = f.name
+	}
+	return names
+}
+
+func findField[T any](fields []field[T], name string) int {
+	name = fold(name)
+	return slices.IndexFunc(fields, func(f field[T]) bool { return fold(f.name) == name })
+}
+
+// readFields reads the mapping v into t. It returns the fields that v has, or nil
+// if v is no mapping.
+func readFields[T any](r *reader, v value, fields []field[T], t *T) map[string]value {
+	names := fieldNames(fields)
+	entries := r.entries(v, "a mapping of the fields "+strings.Join(names, ", "), fold)
+	if v.node.Kind != yaml.MappingNode {
+		return nil
+	}
+	given := map[string]value{}
+	for _, e := range entries {
+		i := findField(fields, e.name)
+		if i < 0 {
+			r.failUnknown(e.value, "field", e.name, names)
+		} else if first, twice := given[names[i]]; twice {
+			r.failTwice(e.value, first)
+		} else {
+			given[names[i]] = e.value
+			fields[i].read(r, e.value, t)
+		}
+	}
+	return given
+}
+
+func (r *reader) failTwice(at, first value) bool {
+	return r.fail(at, fmt.Sprintf("line %d has this already", first.place.Line), "keep one of the two")
+}
+
+// tidy drops the spaces around text, and the invisible characters that come along
+// when it is pasted.
+func tidy(text string) string {
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Cf, r) {
+			return -1
+		}
+		return r
+	}, text))
+}
+
+// fold makes on_outage, On-Outage and onOutage one word.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' || unicode.IsSpace(r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, name)
+}
+
+const maxNameBytes = 64
+
+// isName reports whether text can name a plan, target, key or cost.
+func isName(text string) bool {
+	return text != "" && len(text) <= maxNameBytes && !strings.ContainsFunc(text, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-.", r)
+	})
+}

@@ -1,0 +1,135 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+	"go.yaml.in/yaml/v4/plugin/loaderlimits"
+	"go.yaml.in/yaml/v4/plugin/tabindent"
+)
+
+// The bounds of a file. Depth and values are counted with its aliases written out.
+const (
+	maxFileBytes = 1 << 20
+	maxDepth     = 32
+	maxValues    = 100_000
+)
+
+// A source is the outcome of one read of the file.
+type source struct {
+	data []byte
+	err  error
+}
+
+// readSource opens path anew, and so follows a rename or a changed symlink.
+func readSource(path string) source {
+	// Opening a pipe would block, and it cannot be read twice.
+	if info, err := os.Stat(path); err != nil {
+		return source{err: err}
+	} else if !info.Mode().IsRegular() {
+		return source{err: errors.New("it is not a regular file")}
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return source{err: err}
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	return source{data, err}
+}
+
+func (s source) equal(other source) bool {
+	if s.err != nil || other.err != nil {
+		return s.err != nil && other.err != nil && s.err.Error() == other.err.Error()
+	}
+	return string(s.data) == string(other.data)
+}
+
+// root returns the file's one document, or reports why it has none.
+func (r *reader) root(src source) (root value, ok bool) {
+	if err := src.err; err != nil {
+		if e, ok := errors.AsType[*fs.PathError](err); ok {
+			err = e.Err // the report has the path already
+		}
+		return root, r.fail(root, "the file cannot be read: "+err.Error(), "check its path and permissions")
+	}
+	if len(src.data) > maxFileBytes {
+		return root, r.fail(root, "the file is larger than 1 MiB", "shorten it; rules can share their limits through a plan")
+	}
+	var docs []yaml.Node
+	if err := yaml.Load(src.data, &docs, yaml.WithAllDocuments(),
+		yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth)), tabindent.New())); err != nil {
+		return root, r.failSyntax(err)
+	}
+	for _, doc := range docs {
+		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
+			continue
+		}
+		v := value{node: doc.Content[0], place: doc.Content[0]}
+		if root.node != nil {
+			return root, r.fail(v, "a second document starts here", `remove the "---" above it, and join the two`)
+		}
+		root = v
+	}
+	if root.node == nil {
+		return root, r.fail(root, "the file is empty", `write "version: 1", and plans, rules or targets`)
+	}
+	left := budget{values: maxValues, bytes: 4 * maxFileBytes}
+	return root, r.measure(root.node, root.node, 1, &left)
+}
+
+func (r *reader) failSyntax(err error) bool {
+	e, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return r.fail(value{}, err.Error(), "write the file as YAML or JSON")
+	}
+	message, mend := e.Message, "check the indentation, colons, quotes and brackets here"
+	if line := e.ContextMark.Line; line > 0 && line != e.Mark.Line {
+		message += fmt.Sprintf(" (%s from line %d)", e.ContextMsg, line)
+	}
+	if e.Stage == yaml.ReaderStage {
+		mend = "save the file as UTF-8 text"
+	}
+	return r.fail(value{place: &yaml.Node{Line: e.Mark.Line, Column: e.Mark.Column}},
+		"this cannot be read as YAML or JSON: "+strings.ToValidUTF8(message[:min(len(message), 200)], ""), mend)
+}
+
+// A budget is what the rest of a file may still hold.
+type budget struct{ values, bytes int }
+
+// measure walks n as if its aliases were written out, which the YAML library
+// leaves to those who ask it for nodes. The outermost alias takes the blame.
+func (r *reader) measure(n, blame *yaml.Node, depth int, left *budget) bool {
+	if blame.Kind != yaml.AliasNode {
+		blame = n
+	}
+	n = follow(n)
+	left.values--
+	left.bytes -= len(n.Value)
+	switch at := (value{place: blame}); {
+	case depth > maxDepth:
+		return r.fail(at, fmt.Sprintf("the file is nested more than %d deep", maxDepth), "flatten it, and let no alias stand inside its own anchor")
+	case left.values < 0 || left.bytes < 0:
+		return r.fail(at, "with its aliases written out, the file holds more than 100,000 values or 4 MiB", "use fewer aliases; rules can share their limits through a plan")
+	}
+	for _, child := range n.Content {
+		if !r.measure(child, blame, depth+1, left) {
+			return false
+		}
+	}
+	return true
+}
+
+func follow(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

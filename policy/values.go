@@ -1,0 +1,98 @@
+package policy
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/weir/weir/ratelimit"
+)
+
+// Scalars are read from their text, so quotes around one change nothing.
+
+// 1.000 and 1,000 are left out: each is 1 in some countries and 1000 in others.
+var wholeNumber = regexp.MustCompile(`^\+?(\d+(?:_\d+)*)(?:\.00?)?$`)
+
+func (r *reader) text(v value, want string) (string, bool) {
+	if !r.expect(v, yaml.ScalarNode, want) {
+		return "", false
+	}
+	text := tidy(v.node.Value)
+	return text, text != "" || r.fail(v, "the value is missing", "write "+want)
+}
+
+func (r *reader) number(v value, least, most int64) int64 {
+	want := fmt.Sprintf("a whole number from %d to %d, in digits alone", least, most)
+	text, ok := r.text(v, want)
+	if !ok {
+		return 0
+	}
+	if m := wholeNumber.FindStringSubmatch(text); m != nil {
+		if n, err := strconv.ParseInt(strings.ReplaceAll(m[1], "_", ""), 10, 64); err == nil && least <= n && n <= most {
+			return n
+		}
+	}
+	r.fail(v, quote(text)+" is not a number that fits here", "write "+want)
+	return 0
+}
+
+func (r *reader) boolean(v value) bool {
+	text, ok := r.text(v, "true or false")
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+		return false
+	}
+	return ok && r.fail(v, quote(text)+" is neither true nor false", "write true or false")
+}
+
+// duration reads a length of time as a limit's period is written.
+func (r *reader) duration(v value) time.Duration {
+	const want = "a time above zero with its unit, such as 500ms, 30s or 5m"
+	text, ok := r.text(v, want)
+	if !ok {
+		return 0
+	}
+	l, err := ratelimit.ParseLimit("1/" + text)
+	if err != nil || text[0] < '0' || text[0] > '9' || l != (ratelimit.Limit{Count: 1, Period: l.Period}) {
+		r.fail(v, quote(text)+" is not a length of time", "write "+want)
+	}
+	return l.Period
+}
+
+func (r *reader) outage(v value) (o ratelimit.Outage) {
+	if text, ok := r.text(v, "local, allow or refuse"); ok && o.UnmarshalText([]byte(text)) != nil {
+		r.failUnknown(v, "outage policy", text, []string{"local", "allow", "refuse"})
+	}
+	return o
+}
+
+func (r *reader) limits(v value) (limits []ratelimit.Limit) {
+	const want = "a limit such as 100/min, or a list such as [10/s, 1000/day]"
+	before := r.failures
+	for _, item := range r.items(v) {
+		text, ok := r.text(item, want)
+		if !ok {
+			continue
+		}
+		limit, err := ratelimit.ParseLimit(text)
+		if err != nil {
+			r.failWith(item, err, "write "+want)
+		}
+		limits = append(limits, limit)
+	}
+	if r.failures > before {
+		return nil
+	}
+	if len(limits) == 0 {
+		r.fail(v, "the list is empty", `list a limit such as 100/min, or write "unlimited"`)
+	} else if err := r.env.checkLimits(limits); err != nil {
+		r.failWith(v, err, "change or remove one of these limits")
+	}
+	return limits
+}
