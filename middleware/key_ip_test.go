@@ -201,3 +201,26 @@ func FuzzTextLeftOfTheClientChangesNothing(f *testing.F) {
 		}
 	})
 }
+
+func FuzzIPv4PeersAreReadAsNetipReadsThem(f *testing.F) {
+	for _, seed := range []string{
+		"0.0.0.0", "255.255.255.255", "256.1.1.1", "1.2.3", "1.2.3.", "1.2.3.4.", "1.2.3.4.5", "01.2.3.4", "1.2.3.04", "1.2.3.1000", "1..3.4", "1.2.3.4x", "1,2.3.4",
+	} {
+		f.Add(seed)
+	}
+	key := middleware.ByIP(middleware.IPConfig{})
+	f.Fuzz(func(t *testing.T, host string) {
+		if strings.ContainsAny(host, ":[@/") {
+			t.Skip()
+		}
+		want := ""
+		if addr, err := netip.ParseAddr(host); err == nil {
+			want = addr.String()
+		}
+		for _, remote := range []string{host, host + ":80"} {
+			if got, _ := key(requestFrom(remote)); got != want {
+				t.Errorf("key of %q = %q, want %q", remote, got, want)
+			}
+		}
+	})
+}
