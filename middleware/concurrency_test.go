@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -110,15 +109,15 @@ func TestConcurrencyRefusalsThatAreNotAboutLoad(t *testing.T) {
 
 func TestConcurrencyInShadowReportsAndPasses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var events []string
+		events := make(chan string, 3)
 		h := capped(t, ratelimit.CapConfig{Max: 1, Hooks: []ratelimit.CapHook{
 			func(_ context.Context, e ratelimit.CapEvent) {
-				events = append(events, fmt.Sprint(e.Outcome, " ", e.Shadow))
+				events <- fmt.Sprint(e.Outcome, " ", e.Shadow)
 			},
 		}}, middleware.ConcurrencyConfig{Shadow: true, MaxWait: time.Hour})
 		occupy(t, h, "1s")
 		getLimited(t, h).passed().has("Retry-After", "")
-		if got, want := strings.Join(events, ", "), "allowed true, refused true"; got != want {
+		if got, want := <-events+", "+<-events, "allowed true, refused true"; got != want {
 			t.Errorf("events = %s, want %s", got, want)
 		}
 	})

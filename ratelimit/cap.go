@@ -140,7 +140,9 @@ func (r *slotRequest) try(ctx context.Context) {
 		r.admit(h, r.max)
 		return
 	}
-	if c.isFull(r.key, r.max) { // so a flood from one client does not reach the store
+	// A key that is full here is refused here, so a flood does not reach the store.
+	// OutageAllow has to ask, since it admits even that key while the store fails.
+	if r.max == 0 || c.onOutage != OutageAllow && c.isFull(r.key, r.max) {
 		r.admit(h, 0)
 		return
 	}
@@ -190,7 +192,7 @@ func (r *slotRequest) finish(ctx context.Context, err error) (Slot, error) {
 	c := r.cap
 	if r.inDoubt && !r.slot.Allowed {
 		// The caller has had its Timeout. This goroutine ends within another.
-		go c.ask(context.WithoutCancel(ctx), c.timeout, store.Slots.ReleaseSlot, store.SlotRequest{Name: c.name, Key: r.key, Holder: r.holder}) //nolint:errcheck // if it fails, the lease runs out
+		go c.withdraw(context.WithoutCancel(ctx), r.key, r.holder)
 	}
 	e := CapEvent{Outcome: OutcomeRefused, Max: r.slot.Max, Degraded: r.slot.Degraded, Waited: r.waited}
 	if r.slot.Allowed {
@@ -200,6 +202,13 @@ func (r *slotRequest) finish(ctx context.Context, err error) (Slot, error) {
 	}
 	c.emit(ctx, e, r.call)
 	return r.slot, err
+}
+
+// withdraw frees a slot that the store may hold for no request. If that fails, its lease runs out.
+func (c *Cap) withdraw(ctx context.Context, key, holder string) {
+	if _, call, _ := c.ask(ctx, c.timeout, store.Slots.ReleaseSlot, store.SlotRequest{Name: c.name, Key: key, Holder: holder}); call.made {
+		c.emit(ctx, CapEvent{Outcome: OutcomeWithdrawn}, call)
+	}
 }
 
 func (c *Cap) isFull(key string, most int) bool {

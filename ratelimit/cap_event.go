@@ -8,7 +8,7 @@ import (
 )
 
 // A CapHook is told of each step of a [Cap]. It runs on the caller's goroutine,
-// or for a renewal on one of its own, so it should be quick.
+// or for background work on one of its own, so it should be quick.
 type CapHook func(context.Context, CapEvent)
 
 // A CapEvent is what a Cap did in one step. It never holds the key.
@@ -17,7 +17,7 @@ type CapEvent struct {
 	Name string
 	// Outcome is OutcomeAllowed, OutcomeRefused or OutcomeError, once for each
 	// request. Each OutcomeAllowed is followed by one OutcomeReleased. The others
-	// are OutcomeDelayed, OutcomeRenewed and OutcomeLapsed.
+	// are OutcomeDelayed, OutcomeRenewed, OutcomeLapsed and OutcomeWithdrawn.
 	Outcome Outcome
 	// Max and Degraded are those of the Slot.
 	Max      int
@@ -39,9 +39,10 @@ type CapEvent struct {
 
 // The outcomes that only a [Cap] has.
 const (
-	OutcomeReleased Outcome = "released"
-	OutcomeRenewed  Outcome = "renewed" // a renewal was sent; StoreErr says if it failed
-	OutcomeLapsed   Outcome = "lapsed"  // the store did not have a slot in use, and is told of it again
+	OutcomeReleased  Outcome = "released"
+	OutcomeRenewed   Outcome = "renewed"   // a renewal was sent; StoreErr says if it failed
+	OutcomeLapsed    Outcome = "lapsed"    // the store did not have a slot in use, and is told of it again
+	OutcomeWithdrawn Outcome = "withdrawn" // the store may have had a slot that was not in use, and is told to free it
 )
 
 func (c *Cap) emit(ctx context.Context, e CapEvent, call storeCall) {

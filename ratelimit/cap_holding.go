@@ -89,7 +89,7 @@ func (h *holding) Renew(ctx context.Context) (bool, error) {
 	released = h.released
 	h.mu.Unlock()
 	if released { // the release may have reached the store first
-		_, _, err = c.ask(h.ctx, timeout, store.Slots.ReleaseSlot, h.request(0))
+		c.withdraw(h.ctx, h.key, h.holder)
 	}
 	return res.Held, err
 }
