@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/internal/reqstate"
 )
 
@@ -36,6 +37,7 @@ type DeadlineConfig struct {
 // does not run. Deadline also does the work of [StopRetryStorms].
 //
 // Deadlines nest: the earliest wins, and only the outermost reads the headers.
+// A client cannot cut short a handler that runs under [Idempotency].
 // Deadline panics unless budget is positive.
 func Deadline(budget time.Duration, cfg DeadlineConfig) func(http.Handler) http.Handler {
 	if budget <= 0 {
@@ -46,7 +48,7 @@ func Deadline(budget time.Duration, cfg DeadlineConfig) func(http.Handler) http.
 			ctx, asked := r.Context(), budget
 			if ctx.Value(timeoutReadKey{}) == nil {
 				ctx = context.WithValue(ctx, timeoutReadKey{}, true)
-				if !cfg.IgnoreHeaders {
+				if _, detached := idempotency.AttemptFrom(ctx); !cfg.IgnoreHeaders && !detached {
 					var refusal *Error
 					if asked, refusal = askedTimeout(r.Header, budget); refusal != nil {
 						cfg.ErrorWriter.refuse(w, r, refusal)
@@ -89,7 +91,8 @@ func withBudget(ctx context.Context, budget, asked time.Duration) (context.Conte
 		server = outer
 	}
 	ctx, cancel := context.WithDeadline(ctx, now.Add(asked))
-	if deadline, _ := ctx.Deadline(); deadline.Before(server) {
+	if recorded, _ := reqstate.ServerDeadline(ctx); !recorded.Equal(server) {
+		deadline, _ := ctx.Deadline()
 		ctx = reqstate.WithShortenedDeadline(ctx, reqstate.ShortenedDeadline{Client: deadline, Server: server})
 	}
 	return ctx, cancel

@@ -77,7 +77,10 @@ func takes(d time.Duration) func(context.Context) error {
 func TestBurstThatFitsIsServedWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newShedder(t, shed.Config{})
-		offer(s, 100*ms, time.Minute, takes(100*ms))
+		if got := len(offer(s, time.Microsecond, 1000*time.Microsecond, takes(100*ms))); got != 1000 {
+			t.Errorf("served %d of a burst of 1000 at the start, want all", got)
+		}
+		offer(s, 100*ms, 2*time.Minute, takes(100*ms))
 		if limit := s.Stats().Limit; limit != 50 {
 			t.Errorf("the limit rests at %d, want 50", limit)
 		}

@@ -125,11 +125,13 @@ func (t *tuner) ripe(w *window) bool {
 	return w.representative() && t.doubt(w) <= precision && w.age() > seconds(0.9*w.mean()*(1+w.spread()))
 }
 
-// startsOverloaded reports whether requests pile up in the first window. Under
-// the limit that may only be a start with widely spread latencies, of which
-// the short ones finish first, unless the first few were alike.
+// startsOverloaded reports whether requests pile up in the first window, and
+// take longer than the very first. Under the limit that may only be a start
+// with widely spread latencies, of which the short ones finish first, unless
+// the first few were alike.
 func (t *tuner) startsOverloaded(w *window) bool {
-	return w.arrivals > 2*w.departures && (w.pressed() || t.opening.alike() && t.opening.slowing())
+	return w.arrivals > 2*w.departures && w.mean() > 1.3*t.opening.longest &&
+		(w.pressed() || t.opening.alike() && t.opening.slowing())
 }
 
 // doubt is the standard error of w's mean, as a fraction of it.
@@ -229,15 +231,17 @@ func (t *tuner) probed(now time.Duration, w *window) float64 {
 	t.spread = max(w.spread(), t.spread+trust*(w.spread()-t.spread)/2)
 	atLimit := w.inFlight() < 1.1*float64(t.limit) // higher priorities may go past it
 	belowKnee := fewer < 0.7 && kept < math.Sqrt(fewer) || atLimit && t.limit == t.min
-	change, pause := w.cost()/t.base, t.probeLoss/probeBudget
+	// A base that is too low looks like saturation, and holds the limit down. So err high.
+	cost := w.cost() * (1 + min(t.doubt(w), 0.3))
+	change, pause := cost/t.base, t.probeLoss/probeBudget
 
 	switch {
 	case change > 1.25 && belowKnee:
-		t.base, pause = w.cost(), pause/10 // check a surprise soon
+		t.base, pause = cost, pause/10 // check a surprise soon
 	case change < 0.8:
-		t.base, pause = t.base+trust*(w.cost()-t.base), pause/3
+		t.base, pause = t.base+trust*(cost-t.base), pause/3
 	case change < 1, change <= 1.25 && atLimit:
-		t.base += trust * (w.cost() - t.base) / 2
+		t.base += trust * (cost - t.base) / 2
 	}
 	if atLimit && !belowKnee && (change > 1.25 || kept > 0.88) {
 		t.throughput = (t.throughput + w.throughput()) / 2
