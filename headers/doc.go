@@ -15,6 +15,9 @@
 // cannot be read counts as absent, and one too large for a [time.Duration]
 // becomes the largest.
 //
+// A server calls [Style.Write] to describe a limit, and [Style.Names] for the
+// fields that a browser must be allowed to read.
+//
 // Packages middleware and retryclient call this package for you. Use it
 // directly to build a wrapper or a client of your own.
 package headers

@@ -1,0 +1,147 @@
+package retryclient
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/retryclient/breaker"
+	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/retryclient/retry"
+)
+
+// Config sets up a [Transport]. The zero value retries with the
+// [retry.Standard] profile, within a budget, and does nothing else.
+type Config struct {
+	// Transport sends each attempt, so signing and token refresh belong in it.
+	// Nil means http.DefaultTransport.
+	Transport http.RoundTripper
+
+	// Profile gives each unset limit its value. Zero means retry.Standard.
+	Profile retry.Profile
+	// MaxAttempts is the most attempts at one target, the first included. Zero
+	// means the profile's: 4 for Standard.
+	MaxAttempts int
+	// AttemptTimeout is how long an attempt may go with neither progress in its
+	// upload nor response headers. It does not cover the response's body. Zero
+	// means the profile's (60 s for Standard), and negative none.
+	AttemptTimeout time.Duration
+	// MaxElapsed bounds the time until the final response's headers, over all
+	// attempts, waits and targets. An upload that progresses may run past it.
+	// Zero means the profile's (none for Standard), and negative none.
+	MaxElapsed time.Duration
+	// MaxRetryAfter is the longest wait that a server may ask for. A response that
+	// asks for more comes back at once. Zero means the profile's: 60 s for Standard.
+	MaxRetryAfter time.Duration
+	// Backoff is the wait between attempts. Zero means the profile's.
+	Backoff retry.Backoff
+	// Budget bounds the retries to each host. Zero means 10% of recent requests,
+	// plus a small reserve.
+	Budget retry.Budget
+	// Classify gives each attempt its verdict. It cannot make the Transport repeat
+	// a request that is unsafe to repeat. Nil means [Classify].
+	Classify func(Outcome) Verdict
+
+	// AddIdempotencyKey gives a random Idempotency-Key to each POST and PATCH that
+	// has none, which makes it safe to repeat. Set it only for servers that honour
+	// the key: net/http itself re-sends keyed requests.
+	AddIdempotencyKey bool
+	// MaxBufferedBody is the most bytes kept to repeat a body that has no GetBody.
+	// Zero means 1 MiB, and negative none.
+	MaxBufferedBody int64
+	// SendDeadline sends the time left until the context's deadline as X-Request-Timeout-Ms.
+	SendDeadline bool
+
+	// Pace holds requests back when responses say that the quota is spent.
+	Pace bool
+	// PaceKey says which requests to one host share a quota. Nil means those with
+	// the same credentials.
+	PaceKey func(*http.Request) string
+	// Limiter is asked before each attempt, with the target's name or else the
+	// host as the key. Nil means none.
+	Limiter *ratelimit.Limiter
+	// MaxConcurrent caps this Transport's requests to one host. A request keeps
+	// its slot until its response's body is closed or read to the end. Zero means no cap.
+	MaxConcurrent int
+	// Cap is MaxConcurrent for a fleet, with the target's name or else the host as
+	// the key. Nil means none.
+	Cap *ratelimit.Cap
+	// MaxWaiters bounds the requests that wait at one MaxConcurrent or one paced quota.
+	// Zero means 1,000, and negative that none waits.
+	MaxWaiters int
+	// MaxWait bounds how long an attempt is held for quota and slots. Zero means 5 minutes.
+	MaxWait time.Duration
+	// Breakers is asked before each attempt, by the target's name or else the host.
+	// Nil means none.
+	Breakers *breaker.Set
+
+	// Targets are the first targets. [Transport.SetTargets] replaces them.
+	Targets []Target
+	// Credentials names more headers and query parameters that hold credentials,
+	// beyond those listed at [Target].
+	Credentials []string
+	// LastResort may answer a call that has failed at every target, from a cache or
+	// with a default. It gets what the caller would: a response or an error. If it
+	// returns nil, that stands. It is not asked once the caller has cancelled.
+	LastResort func(*http.Request, *http.Response, error) *http.Response
+
+	// MaxHosts bounds the hosts, and the paced quotas, that are remembered. The
+	// least recently used is forgotten first, and any after an hour unused. Zero
+	// means 10,000.
+	MaxHosts int
+	// Hooks are told of each attempt, wait and change of target.
+	Hooks []Hook
+	// Logger is told of retries and their ends, at debug level. Nil means slog.Default().
+	Logger *slog.Logger
+
+	_ [0]func()
+}
+
+func userRules(attempts int, timeout, retryAfter time.Duration, b retry.Backoff) schedule.Rules {
+	return schedule.Rules{
+		MaxAttempts: attempts, AttemptTimeout: timeout, MaxRetryAfter: retryAfter,
+		Base: b.Base, Max: b.Max, NoJitter: b.NoJitter, Rand: b.Rand,
+	}
+}
+
+func notNegative[T int | time.Duration](field string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("negative %s (%v); use a positive value, or 0 for the default", field, value)
+	}
+	return nil
+}
+
+// resolve checks cfg, and fills in its defaults.
+func (cfg *Config) resolve() (schedule.Rules, schedule.BudgetRules, error) {
+	rules := userRules(cfg.MaxAttempts, cfg.AttemptTimeout, cfg.MaxRetryAfter, cfg.Backoff)
+	rules.MaxElapsed = cfg.MaxElapsed
+	defaults, profileErr := schedule.Profile(uint8(cfg.Profile))
+	b := cfg.Budget
+	budget, budgetErr := schedule.BudgetRules{Ratio: b.Ratio, Reserve: b.Reserve, Window: b.Window, Off: b.Off}.Resolve()
+	err := errors.Join(profileErr, rules.Check(), budgetErr,
+		notNegative("MaxConcurrent", cfg.MaxConcurrent), notNegative("MaxWait", cfg.MaxWait), notNegative("MaxHosts", cfg.MaxHosts))
+	if cfg.PaceKey != nil && !cfg.Pace {
+		err = errors.Join(err, errors.New("a PaceKey without Pace; set Pace too"))
+	}
+	if err != nil {
+		return rules, budget, fmt.Errorf("retryclient: Config has %w", err)
+	}
+	if cfg.Transport == nil {
+		cfg.Transport = http.DefaultTransport
+	}
+	if cfg.Classify == nil {
+		cfg.Classify = Classify
+	}
+	cfg.MaxBufferedBody = max(cmp.Or(cfg.MaxBufferedBody, 1<<20), 0)
+	cfg.MaxWaiters = max(cmp.Or(cfg.MaxWaiters, 1000), 0)
+	cfg.MaxWait = cmp.Or(cfg.MaxWait, 5*time.Minute)
+	cfg.MaxHosts = cmp.Or(cfg.MaxHosts, 10_000)
+	cfg.Credentials = slices.Clone(cfg.Credentials)
+	cfg.Hooks = slices.DeleteFunc(slices.Clone(cfg.Hooks), func(h Hook) bool { return h == nil })
+	return rules.Over(defaults), budget, nil
+}

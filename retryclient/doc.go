@@ -1,0 +1,31 @@
+// Package retryclient makes an http.Client retry what is safe to retry, keep to
+// the other side's limits, and fail over.
+//
+//	client, err := retryclient.New(retryclient.Config{})
+//
+// That client retries connection errors, timeouts, 429s and passing 5xx statuses
+// with backoff and jitter, never sooner than the server asked, and within a
+// budget for each host. [Classify] has the rules. Hand it to any SDK that takes an
+// http.Client, and turn the SDK's own retries off.
+//
+// # What is safe to repeat
+//
+// A POST or PATCH is repeated only if it carries an Idempotency-Key, or provably
+// was not processed: it was never sent, or was answered 429, or 503 with
+// Retry-After. [WithOptions] overrides that for one request. A key is good at one
+// target only, so a keyed request that may have been processed does not fail over.
+//
+// # Giving up
+//
+// The caller gets the last response, whatever its status, with a nil error. If
+// there is none it gets an [*Error], which wraps the last error and says whether
+// the request may have been processed.
+//
+// # Protecting the other side
+//
+// Each of these is off until its field of [Config] is set. Pace learns the quota
+// from response headers. Limiter enforces one that you know, across a fleet if its
+// store is shared. MaxConcurrent and Cap bound requests in flight. Breakers stop
+// calls to a target that keeps failing. A [Target] gives an API its own settings,
+// and names the targets to fall back to.
+package retryclient

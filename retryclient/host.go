@@ -1,0 +1,89 @@
+package retryclient
+
+import (
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/expiring"
+	"github.com/weir/weir/retryclient/internal/schedule"
+)
+
+const (
+	// stateTTL is how long unused state is kept for a host or a paced quota.
+	stateTTL = time.Hour
+	// idleClosePause keeps one silent host from forever emptying the pool of the others.
+	idleClosePause = 10 * time.Second
+)
+
+type hosts struct {
+	epoch  time.Time
+	budget schedule.BudgetRules
+
+	mu         sync.Mutex
+	known      expiring.Map[string, *host]
+	idleClosed time.Time
+}
+
+type host struct {
+	budget  *schedule.Budget
+	answers atomic.Uint64
+	http1   atomic.Bool // its latest answer was HTTP/1, where a timeout ends the connection
+	silent  atomic.Bool // an attempt timed out with no answer to any other meanwhile
+}
+
+func (hs *hosts) init(size int, budget schedule.BudgetRules) {
+	hs.epoch, hs.budget = time.Now(), budget
+	hs.known.Max, hs.known.TTL = size, max(stateTTL, budget.Window)
+}
+
+func (hs *hosts) get(name string, now time.Time) *host {
+	hs.mu.Lock()
+	h, ok := hs.known.Get(name, now)
+	if !ok {
+		h = &host{budget: schedule.NewBudget(hs.budget)}
+		hs.known.Set(strings.Clone(name), h, now) // name is a slice of the whole URL
+	}
+	hs.mu.Unlock()
+	return h
+}
+
+func (h *host) answered(resp *http.Response) {
+	h.answers.Add(1)
+	if http1 := resp.ProtoMajor == 1; h.http1.Load() != http1 {
+		h.http1.Store(http1)
+	}
+}
+
+// timedOut records a timeout of an attempt that began after that many answers.
+func (h *host) timedOut(answers uint64) {
+	if !h.http1.Load() && h.answers.Load() == answers {
+		h.silent.Store(true)
+	}
+}
+
+// leaveSilentConnection returns req, changed if need be to get off an HTTP/2
+// connection that has gone silent, which net/http would go on using.
+//
+// Closing the connection could cut other requests. So it is closed only if it is
+// idle, and otherwise Close on this request retires it for all later ones.
+func (t *Transport) leaveSilentConnection(h *host, req *http.Request) *http.Request {
+	if !h.silent.Load() || req.Header["Upgrade"] != nil || !h.silent.Swap(false) {
+		return req
+	}
+	hs := &t.hosts
+	hs.mu.Lock()
+	due := time.Since(hs.idleClosed) >= idleClosePause
+	if due {
+		hs.idleClosed = time.Now()
+	}
+	hs.mu.Unlock()
+	if due {
+		t.CloseIdleConnections()
+	}
+	last := *req
+	last.Close = true
+	return &last
+}

@@ -1,0 +1,194 @@
+package retryclient
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/retryclient/retry"
+)
+
+// A Target is a named place to send requests, with its own limits and fallbacks.
+// Its breaker and its slots are kept by name, so they outlast [Transport.SetTargets].
+//
+// A request that moves to another scheme, host or port leaves the caller's
+// credentials behind. Those are the URL's user; headers whose name contains auth,
+// key, token, secret, cookie, session, signature, credential, passw or jwt, but
+// for Idempotency-Key; query parameters such as key, token, sig, api_key and
+// access_token; and whatever Config.Credentials names.
+type Target struct {
+	// Name is required, and unique.
+	Name string
+	// URL is the target's scheme, host and base path, as in https://api.example.com/v1.
+	// A request under it belongs to this target; if several fit, to the one with
+	// the longest path, and then the first. A request that fails over to this
+	// target has the other's URL replaced by this one. Empty leaves requests where
+	// they are going, and the target is then reached only by name.
+	URL string
+	// Provider groups targets for the breakers. Empty means none.
+	Provider string
+	// Fallbacks names the targets to try next. Each brings its own, depth first,
+	// and none is tried twice.
+	Fallbacks []string
+	// Rewrite changes each attempt at this target: its credentials, URL or body.
+	// It must leave in, the caller's request, alone, and read the body from out.
+	// With a new Body it sets ContentLength too. An error skips the target. Nil
+	// changes nothing.
+	Rewrite func(out, in *http.Request) error
+
+	// MaxAttempts, AttemptTimeout, MaxRetryAfter and Backoff replace those of the
+	// Config where they are not zero.
+	MaxAttempts    int
+	AttemptTimeout time.Duration
+	MaxRetryAfter  time.Duration
+	Backoff        retry.Backoff
+
+	// Limiter and Cap replace those of the Config where they are not nil.
+	Limiter *ratelimit.Limiter
+	Cap     *ratelimit.Cap
+	// MaxConcurrent caps this Transport's requests to the target, as well as the
+	// cap on its host. Zero means no cap.
+	MaxConcurrent int
+
+	_ [0]func()
+}
+
+// A target is a Target made ready. It does not change once it is in a targetSet.
+type target struct {
+	Target
+	base  *url.URL // nil without URL; its path has no trailing slash
+	rules schedule.Rules
+	chain []*target // itself, then its fallbacks
+}
+
+type targetSet struct {
+	all    []*target
+	byName map[string]*target
+	byHost map[string][]*target // longest path first
+}
+
+// SetTargets replaces all the targets in one step, or on an error none. A call
+// that has begun keeps those that it began with.
+func (t *Transport) SetTargets(targets []Target) error {
+	set := &targetSet{byName: map[string]*target{}, byHost: map[string][]*target{}}
+	for i, given := range targets {
+		made, err := t.newTarget(given)
+		if err == nil && set.byName[given.Name] != nil {
+			err = errors.New("the Name of an earlier target; give each its own")
+		}
+		if err != nil {
+			return fmt.Errorf("retryclient: Targets[%d] (%q) has %w", i, given.Name, err)
+		}
+		set.all, set.byName[made.Name] = append(set.all, made), made
+		if made.base != nil {
+			set.byHost[hostOf(made.base)] = append(set.byHost[hostOf(made.base)], made)
+		}
+	}
+	for _, first := range set.all {
+		if err := set.expand(first, first, map[*target]bool{}); err != nil {
+			return err
+		}
+	}
+	for _, sharing := range set.byHost {
+		slices.SortStableFunc(sharing, func(a, b *target) int { return len(b.base.Path) - len(a.base.Path) })
+	}
+	t.targets.Store(set)
+	return nil
+}
+
+// Targets returns a copy of the current targets.
+func (t *Transport) Targets() []Target {
+	var targets []Target
+	for _, made := range t.targets.Load().all {
+		given := made.Target
+		given.Fallbacks = slices.Clone(given.Fallbacks)
+		targets = append(targets, given)
+	}
+	return targets
+}
+
+func (t *Transport) newTarget(given Target) (*target, error) {
+	if given.Name == "" {
+		return nil, errors.New("no Name; give it one")
+	}
+	rules := userRules(given.MaxAttempts, given.AttemptTimeout, given.MaxRetryAfter, given.Backoff)
+	if err := errors.Join(rules.Check(), notNegative("MaxConcurrent", given.MaxConcurrent)); err != nil {
+		return nil, err
+	}
+	given.Fallbacks = slices.Clone(given.Fallbacks)
+	made := &target{Target: given, rules: rules.Over(t.untargeted.rules)}
+	if given.URL == "" {
+		return made, nil
+	}
+	base, err := url.Parse(strings.TrimRight(strings.TrimSpace(given.URL), "/"))
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" {
+		return nil, errors.New("a URL that is not absolute; write it as https://api.example.com/v1")
+	}
+	if base.User != nil || base.RawQuery != "" || base.Fragment != "" {
+		return nil, errors.New("a URL with a user, query or fragment; add those in Rewrite")
+	}
+	made.base = base
+	return made, nil
+}
+
+// expand adds next and its fallbacks to first's chain.
+func (s *targetSet) expand(first, next *target, seen map[*target]bool) error {
+	seen[next] = true
+	first.chain = append(first.chain, next)
+	for _, name := range next.Fallbacks {
+		fallback := s.byName[name]
+		if fallback == nil {
+			return fmt.Errorf("retryclient: target %q has the fallback %q, which is no target's Name; add that target or remove the fallback", next.Name, name)
+		}
+		if !seen[fallback] {
+			if err := s.expand(first, fallback, seen); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// owner returns the target that u lies under, or nil.
+func (s *targetSet) owner(host string, u *url.URL) *target {
+	for _, candidate := range s.byHost[host] {
+		if candidate.holds(u) {
+			return candidate
+		}
+	}
+	return nil
+}
+
+func (t *target) holds(u *url.URL) bool {
+	if t.base == nil || !sameOrigin(t.base, u) {
+		return false
+	}
+	rest, ok := strings.CutPrefix(u.EscapedPath(), t.base.EscapedPath())
+	return ok && (rest == "" || rest[0] == '/')
+}
+
+// move points u, which lies under from if that is not nil, at t.
+func (t *target) move(u *url.URL, from *target) {
+	path, escaped := u.Path, u.EscapedPath()
+	if from != nil {
+		path, escaped = strings.TrimPrefix(path, from.base.Path), strings.TrimPrefix(escaped, from.base.EscapedPath())
+	}
+	u.Scheme, u.Host = t.base.Scheme, t.base.Host
+	u.Path, u.RawPath = t.base.Path+path, t.base.EscapedPath()+escaped
+}
+
+// hostOf gives one spelling to each host and port.
+func hostOf(u *url.URL) string {
+	if u.Scheme == "https" {
+		return strings.ToLower(strings.TrimSuffix(u.Host, ":443"))
+	}
+	return strings.ToLower(strings.TrimSuffix(u.Host, ":80"))
+}
+
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && hostOf(a) == hostOf(b) }
