@@ -112,7 +112,7 @@ func (j *job) result() store.TakeResult {
 	}
 	index, st := quota.Tightest(standings)
 	return store.TakeResult{
-		Allowed: st.Wait == 0, Limit: index, Remaining: st.Room,
+		Allowed: j.rank < j.admitted || j.y == 0 && st.Wait == 0, Limit: index, Remaining: st.Room,
 		RetryAfter: quota.Duration(st.Wait), ResetAfter: quota.Duration(st.Reset), UnixMicro: j.now,
 	}
 }

@@ -95,7 +95,7 @@ local function readyAt(m, n)
   elseif r.algorithm == FIXED then
     return a + r.period
   elseif r.algorithm == SLIDING then
-    if b + n > r.capacity then a, b, c = a + r.period, 0, b end
+    if b + n > r.capacity then a, b, c = a + r.period, 0, m.b end -- miniredis would read b after assigning it
     return a + r.period - mulDiv(r.capacity - b - n, r.period, c)
   end
   return stamp(m, #m.tail / STAMP + n - r.capacity) + r.period

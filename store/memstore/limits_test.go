@@ -1,0 +1,133 @@
+package memstore_test
+
+import (
+	"bytes"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
+	"github.com/weir/weir/store/storetest"
+)
+
+func TestLimiterConforms(t *testing.T) {
+	storetest.Limiter(t, func(*testing.T) storetest.LimiterHarness {
+		now := time.Unix(1.8e9, 0)
+		return storetest.LimiterHarness{
+			Store:   memstore.New(memstore.Config{Now: func() time.Time { return now }}),
+			Advance: func(d time.Duration) { now = now.Add(d) },
+		}
+	})
+}
+
+func TestLimiterConformsOnTheSystemClock(t *testing.T) {
+	storetest.Limiter(t, func(*testing.T) storetest.LimiterHarness {
+		return storetest.LimiterHarness{Store: memstore.New(memstore.Config{})}
+	})
+}
+
+// taker returns a function that spends from a key under one limit.
+func taker(t *testing.T, s *memstore.Store, limit store.Limit) func(key string, cost int64) bool {
+	t.Helper()
+	set, err := store.NewLimitSet("test", limit)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func(key string, cost int64) bool {
+		res, err := s.Take(t.Context(), store.TakeRequest{Limits: set, Key: key, Cost: cost})
+		if err != nil {
+			t.Errorf("Take(%q): %v", key, err)
+		}
+		return res.Allowed
+	}
+}
+
+func TestFloodOfKeysStaysWithinMaxKeysAndFreesNoRefusedKey(t *testing.T) {
+	for _, maxKeys := range []int{20, 5000} {
+		for algorithm := range store.SlidingLog + 1 {
+			synctest.Test(t, func(t *testing.T) {
+				var log bytes.Buffer
+				s := memstore.New(memstore.Config{MaxKeys: maxKeys, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+				take := taker(t, s, store.Limit{Algorithm: algorithm, Count: 10, Period: time.Hour})
+				for i := range maxKeys / 2 {
+					take("spent"+strconv.Itoa(i), 10)
+				}
+				for i := range 3 * maxKeys {
+					take("flood"+strconv.Itoa(i), 1)
+				}
+				for i := range maxKeys / 2 {
+					if take("spent"+strconv.Itoa(i), 1) {
+						t.Fatalf("%v, MaxKeys %d: the flood freed spent key %d", algorithm, maxKeys, i)
+					}
+				}
+				if got, dropped := s.LimitStats(), int64(5*maxKeys/2); got.Keys != maxKeys || got.Dropped != dropped {
+					t.Errorf("%v: got %+v, want %d keys and %d dropped", algorithm, got, maxKeys, dropped)
+				}
+				if n := strings.Count(log.String(), "MaxKeys"); n != 1 {
+					t.Errorf("%v: got %d warnings, want 1:\n%s", algorithm, n, &log)
+				}
+			})
+		}
+	}
+}
+
+func TestFullStoreDropsAWholeKeyFirstAndSilently(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memstore.New(memstore.Config{MaxKeys: 2})
+		brief, long := taker(t, s, store.Limit{Count: 1, Period: time.Millisecond}), taker(t, s, store.Limit{Count: 9, Period: time.Hour})
+		long("barely used", 1)
+		brief("whole soon", 1)
+		long("barely used", 0)
+		time.Sleep(time.Millisecond)
+		long("new", 1)
+		if got := s.LimitStats(); got.Keys != 2 || got.Dropped != 0 || long("barely used", 9) {
+			t.Errorf("got %+v, want 2 keys, none dropped, and the barely used one remembered", got)
+		}
+	})
+}
+
+func TestCallsOnOneKeySweepAllTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memstore.New(memstore.Config{})
+		take, keep := taker(t, s, store.Limit{Count: 5, Period: time.Minute}), taker(t, s, store.Limit{Count: 1, Period: time.Hour})
+		for i := range 5000 {
+			take(strconv.Itoa(i), 1)
+			if i%50 == 0 {
+				keep("kept"+strconv.Itoa(i), 1)
+			}
+		}
+		time.Sleep(time.Minute)
+		for range 300 {
+			keep("kept0", 1)
+		}
+		if got := s.LimitStats(); got.Keys != 100 {
+			t.Errorf("got %d keys, want the 100 that are not whole", got.Keys)
+		}
+		for i := 0; i < 5000; i += 50 {
+			if keep("kept"+strconv.Itoa(i), 1) {
+				t.Fatalf("the sweep lost key %d", i)
+			}
+		}
+	})
+}
+
+// A caller that read the clock first but locked second must not look like a step back.
+func TestRacingCallersGetTheWholeBurst(t *testing.T) {
+	take := taker(t, memstore.New(memstore.Config{}), store.Limit{Count: 4, Period: time.Hour})
+	for key := range 500 {
+		var wg sync.WaitGroup
+		for range 4 {
+			wg.Go(func() {
+				if !take(strconv.Itoa(key), 1) {
+					t.Error("one of 4 callers was refused at a limit of 4")
+				}
+			})
+		}
+		wg.Wait()
+	}
+}

@@ -1,0 +1,37 @@
+package redisstore
+
+import (
+	"github.com/weir/weir/internal/credit"
+	"github.com/weir/weir/internal/quota"
+)
+
+// UseStoredClock makes the rate-limit script read the time, in microseconds, from
+// the key "clock" and set no TTL, so that a real Redis can run in virtual time.
+func (s *Store) UseStoredClock() {
+	s.limits.batcher.script = newLimitScript(`
+		local real = redis
+		local clock = real.call('GET', 'clock') + 0
+		local redis = {pcall = real.pcall, call = function(command, key, value)
+			if command == 'SET' then return real.call(command, key, value) end
+			return real.call(command, key)
+		end}
+	`)
+}
+
+// TakeMany runs the script's step for n equal requests.
+func (s *Store) TakeMany(set *quota.Set, key string, cost, n int64) (int64, []quota.Standing, error) {
+	a := s.runStep(set, key, takeStep(set, cost, n))
+	return a.admitted, a.standings, a.err
+}
+
+// Lease runs the script's step for credit.
+func (s *Store) Lease(set *quota.Set, key string, call *credit.Call) (quota.Grant, []quota.Standing, error) {
+	a := s.runStep(set, key, leaseStep(set, call))
+	return a.grant, a.standings, a.err
+}
+
+func (s *Store) runStep(set *quota.Set, key string, st step) answer {
+	groups := []group{{key: s.limitKey(set.Name(), key), step: st}}
+	s.limits.batcher.sendGroups(groups)
+	return groups[0].answer
+}
