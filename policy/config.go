@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )
@@ -62,6 +63,12 @@ type Config struct {
 	// ErrorWriter writes every refusal. Nil means [middleware.WriteProblem].
 	ErrorWriter middleware.ErrorWriter
 
+	// Client is given the file's targets. Those that it has already stay, and a target
+	// of the same name in the file changes only the fields that it gives, so Rewrite
+	// and credentials remain in the program. From Load on, the Policy alone may call
+	// its SetTargets. Nil means that targets are checked, but not used.
+	Client *retryclient.Transport
+
 	// Hooks are told of loads, kill switches and unknown plans.
 	Hooks []Hook
 
@@ -103,6 +110,9 @@ type environment struct {
 	keys  map[string]middleware.KeyFunc // by names in lower case, as are the costs
 	costs map[string]func(*http.Request) (int64, error)
 	log   *slog.Logger
+
+	targets     map[string]retryclient.Target // the program's own, by names in lower case
+	targetOrder []string
 }
 
 func newEnvironment(cfg *Config) (env *environment, err error) {
@@ -126,7 +136,22 @@ func newEnvironment(cfg *Config) (env *environment, err error) {
 		env.store = memstore.New(memstore.Config{Logger: env.log})
 	}
 	env.slots, _ = env.store.(store.Slots)
-	return env, nil
+	return env, env.adoptTargets(cfg.Client)
+}
+
+func (env *environment) adoptTargets(client *retryclient.Transport) error {
+	if client == nil {
+		return nil
+	}
+	env.targets = map[string]retryclient.Target{}
+	for _, t := range client.Targets() {
+		id := strings.ToLower(t.Name)
+		if _, twice := env.targets[id]; twice {
+			return fmt.Errorf("Config.Client has the target %q twice, since the file ignores letter case; rename one", id)
+		}
+		env.targets[id], env.targetOrder = t, append(env.targetOrder, id)
+	}
+	return nil
 }
 
 func lowerNames[F ~func(*http.Request) (R, error), R any](field string, given map[string]F) (map[string]F, error) {

@@ -27,8 +27,9 @@ type Policy struct {
 
 	current atomic.Pointer[snapshot] // written under mu
 
-	mu     sync.Mutex
-	source source // the last version that was loaded or refused
+	mu       sync.Mutex
+	source   source // the last version that was loaded or refused
+	outbound *outbound
 }
 
 // Load reads the YAML or JSON file at path. It is strict: if the file has any
@@ -45,11 +46,16 @@ func Load(path string, cfg Config) (*Policy, error) {
 	if p.writeError == nil {
 		p.writeError = middleware.WriteProblem
 	}
-	first, err := p.read(p.source, &snapshot{})
-	if err != nil {
+	r := &reader{env: env}
+	first := r.read(p.source, &snapshot{})
+	if err := r.report(path, p.source.err); err != nil {
 		return nil, err
 	}
-	if err := p.buildGates(&cfg); err != nil {
+	p.outbound = newOutbound(env, &cfg)
+	if err = p.buildGates(&cfg); err == nil {
+		err = p.outbound.apply(first)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
 	p.current.Store(first)
@@ -58,12 +64,11 @@ func Load(path string, cfg Config) (*Policy, error) {
 }
 
 // read returns the policy that src makes of last, or nil if it changes nothing.
-func (p *Policy) read(src source, last *snapshot) (next *snapshot, err error) {
-	r := &reader{env: p.env}
+func (r *reader) read(src source, last *snapshot) *snapshot {
 	if d := r.document(src); d != nil {
-		next = r.next(last, d)
+		return r.next(last, d)
 	}
-	return next, r.report(p.path, src.err)
+	return nil
 }
 
 // Reload reads the file now, as on SIGHUP. It is lenient: a malformed plan, rule or
@@ -79,12 +84,18 @@ func (p *Policy) Reload() error {
 // reload needs p.mu.
 func (p *Policy) reload(ctx context.Context, src source) error {
 	last := p.current.Load()
-	next, err := p.read(src, last)
-	p.source = src
-	if next != nil {
-		p.current.Store(next)
+	r := &reader{env: p.env}
+	next := r.read(src, last)
+	if p.source = src; next != nil {
+		if err := p.outbound.apply(next); err != nil {
+			r.failWith(value{path: "targets"}, err, "change that target")
+			next = nil
+		} else {
+			p.current.Store(next)
+		}
 	}
 
+	err := r.report(p.path, src.err)
 	log := p.env.log.With("file", p.path)
 	report, _ := errors.AsType[*Error](err)
 	if report == nil {
@@ -108,8 +119,11 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 // [ratelimit.Cap.Shutdown] does. Call it once the server has stopped: requests under
 // a "concurrency" are refused from then on.
 func (p *Policy) Shutdown(ctx context.Context) error {
+	p.mu.Lock()
+	caps := slices.Concat(p.caps, p.outbound.caps())
+	p.mu.Unlock()
 	var errs []error
-	for _, c := range p.caps {
+	for _, c := range caps {
 		errs = append(errs, c.Shutdown(ctx))
 	}
 	return errors.Join(errs...)

@@ -14,6 +14,8 @@ type snapshot struct {
 	rules   map[string]*rule
 	targets map[string]*target
 
+	targetOrder []string // of two targets with one URL, the first gets its requests
+
 	all, enforced routes // with and without the shadow rules
 
 	warnedOfPlan atomic.Bool
@@ -28,6 +30,7 @@ func (r *reader) next(last *snapshot, d *document) *snapshot {
 		maps.Copy(s.plans, last.plans)
 		maps.Copy(s.rules, last.rules)
 		maps.Copy(s.targets, last.targets)
+		s.targetOrder = slices.Clone(last.targetOrder)
 		for _, id := range slices.Sorted(maps.Keys(last.rules)) {
 			kept = append(kept, last.rules[id])
 		}
@@ -44,7 +47,7 @@ func (r *reader) next(last *snapshot, d *document) *snapshot {
 		}
 		return i < 0
 	})
-	overlayTargets(r, s.targets, d.targets)
+	r.overlayTargets(s, d.targets)
 	for _, u := range s.rules {
 		if u.dormant {
 			continue
@@ -70,14 +73,16 @@ func (s *snapshot) match(found []*rule, r *http.Request) []*rule {
 // overlay puts the good blocks that fit into current.
 func overlay[T any](r *reader, current map[string]*T, s section[T], fits func(*block[T]) bool) {
 	for _, b := range s.blocks {
-		switch {
-		case b.value == nil || !fits(b):
-		case current[b.id] == nil && len(current) >= maxBlocks:
-			r.fail(b.at, "with those that stay while the file has problems, there are more than 1,000 entries", "mend the other problems")
-		default:
+		if b.value != nil && fits(b) && (current[b.id] != nil || r.hasRoom(b.at, len(current)+1)) {
 			current[b.id] = b.value
 		}
 	}
+}
+
+// hasRoom reports whether a section may grow to n blocks.
+func (r *reader) hasRoom(at value, n int) bool {
+	return n <= maxBlocks ||
+		r.fail(at, "with those that stay while the file has problems, there are more than 1,000 entries", "mend the other problems")
 }
 
 // removed lists the rules of s that next lacks.

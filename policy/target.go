@@ -1,49 +1,100 @@
 package policy
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/retryclient"
 )
 
-const maxFallbacks = 16
+const (
+	maxFallbacks = 16
+	maxAttempts  = 1000
+)
 
-// A target never changes once it is read.
+// A target is the program's target of the same name, if there is one, with the
+// file's fields laid over it. It never changes once it is read.
 type target struct {
-	name string // as the file has it
+	retryclient.Target
 	allowance
-	provider    string
-	fallbacks   []string // in lower case
-	fallbacksAt []value  // until the reader has checked them
+	onOutage ratelimit.Outage
+
+	fallbacksAt []value // until the reader has checked them
 }
 
 func targetFields() []field[target] {
 	return []field[target]{
-		{"limits", func(r *reader, v value, t *target) { t.limits = r.limits(v) }},
-		{"concurrency", func(r *reader, v value, t *target) { t.concurrency = r.concurrency(v) }},
-		{"provider", func(r *reader, v value, t *target) {
-			name, _ := r.text(v, "a provider's name")
-			t.provider = strings.ToLower(name)
+		{"url", func(r *reader, v value, t *target) {
+			t.URL, _ = r.text(v, "a URL such as https://api.example.com/v1")
+			r.checkTarget(v, retryclient.Target{URL: t.URL})
 		}},
+		{"limits", func(r *reader, v value, t *target) { t.limits = r.limits(v) }},
+		{"concurrency", func(r *reader, v value, t *target) { t.concurrency, t.Cap = r.concurrency(v), nil }},
+		{"on_outage", func(r *reader, v value, t *target) { t.onOutage = r.outage(v) }},
+		{"retry", func(r *reader, v value, t *target) {
+			readFields(r, v, retryFields(), t)
+			r.checkTarget(v, retryclient.Target{Backoff: t.Backoff})
+		}},
+		{"provider", (*reader).provider},
 		{"fallbacks", (*reader).fallbacks},
 	}
 }
 
+func retryFields() []field[target] {
+	return []field[target]{
+		{"max_attempts", func(r *reader, v value, t *target) { t.MaxAttempts = int(r.number(v, 1, maxAttempts)) }},
+		{"attempt_timeout", func(r *reader, v value, t *target) { t.AttemptTimeout = r.duration(v) }},
+		{"max_retry_after", func(r *reader, v value, t *target) { t.MaxRetryAfter = r.duration(v) }},
+		{"backoff_base", func(r *reader, v value, t *target) { t.Backoff.Base = r.duration(v) }},
+		{"backoff_max", func(r *reader, v value, t *target) { t.Backoff.Max = r.duration(v) }},
+	}
+}
+
 func (r *reader) target(e entry) *target {
-	t := &target{name: e.name, allowance: allowance{concurrency: noCap}}
+	t := &target{Target: r.env.targets[strings.ToLower(e.name)], allowance: allowance{concurrency: noCap}}
+	t.Name = cmp.Or(t.Name, e.name)
 	r.checkName(e)
 	readFields(r, e.value, targetFields(), t)
 	return t
 }
 
+// checkTarget lets retryclient judge a part of a target.
+func (r *reader) checkTarget(at value, part retryclient.Target) {
+	part.Name = "target"
+	if _, err := retryclient.NewTransport(retryclient.Config{Targets: []retryclient.Target{part}}); err != nil {
+		_, text, _ := strings.Cut(err.Error(), " has ")
+		text = strings.NewReplacer("Backoff.Max", "backoff_max", "Backoff.Base", "backoff_base", "Max", "backoff_max", "Base", "backoff_base").Replace(text)
+		message, mend, _ := strings.Cut(text, "; ")
+		r.fail(at, "the target has "+message, mend)
+	}
+}
+
+// provider gives each provider one spelling: the program's, or else lower case.
+func (r *reader) provider(v value, t *target) {
+	name, ok := r.text(v, "a provider's name")
+	if ok {
+		r.checkName(entry{name, v})
+	}
+	t.Provider = strings.ToLower(name)
+	for _, id := range r.env.targetOrder {
+		if own := r.env.targets[id].Provider; strings.EqualFold(own, name) {
+			t.Provider = own
+		}
+	}
+}
+
 func (r *reader) fallbacks(v value, t *target) {
 	items := r.items(v)
-	if len(items) > maxFallbacks {
+	if t.Fallbacks = nil; len(items) > maxFallbacks {
 		r.fail(v, "there are more than 16 fallbacks", "remove some")
 		return
 	}
 	for _, item := range items {
-		name, _ := r.text(item, "a target's name")
-		t.fallbacks, t.fallbacksAt = append(t.fallbacks, strings.ToLower(name)), append(t.fallbacksAt, item)
+		name, _ := r.text(item, "a target's name, or [] for none")
+		t.Fallbacks, t.fallbacksAt = append(t.Fallbacks, name), append(t.fallbacksAt, item)
 	}
 }
 
@@ -54,9 +105,9 @@ func (r *reader) checkTargets(d *document) {
 		if t == nil {
 			continue
 		}
-		for i, name := range t.fallbacks {
-			if d.targets.byID[name] == nil {
-				r.failUnknown(t.fallbacksAt[i], "target", name, d.targets.ids())
+		for i, at := range t.fallbacksAt {
+			if id := strings.ToLower(t.Fallbacks[i]); d.targets.byID[id] == nil && r.env.targets[id].Name == "" {
+				r.failUnknown(at, "target", t.Fallbacks[i], slices.Concat(d.targets.ids(), slices.Sorted(maps.Keys(r.env.targets))))
 				b.value = nil
 			}
 		}
@@ -66,15 +117,34 @@ func (r *reader) checkTargets(d *document) {
 
 // overlayTargets is overlay, less the targets that would fall back on one that is new
 // and set aside.
-func overlayTargets(r *reader, current map[string]*target, s section[target]) {
-	missing := func(name string) bool { return current[name] == nil && s.byID[name].value == nil }
+func (r *reader) overlayTargets(next *snapshot, s section[target]) {
+	added := 0
+	for _, b := range s.blocks {
+		if b.value != nil && next.targets[b.id] == nil {
+			if added++; !r.hasRoom(b.at, len(next.targets)+added) {
+				b.value = nil
+			}
+		}
+	}
+	missing := func(name string) bool {
+		id := strings.ToLower(name)
+		return next.targets[id] == nil && r.env.targets[id].Name == "" && s.byID[id].value == nil
+	}
 	for again := true; again; {
 		again = false
 		for _, b := range s.blocks {
-			if b.value != nil && slices.ContainsFunc(b.value.fallbacks, missing) {
+			if b.value != nil && slices.ContainsFunc(b.value.Fallbacks, missing) {
 				b.value, again = nil, true
 			}
 		}
 	}
-	overlay(r, current, s, func(*block[target]) bool { return true })
+	for _, b := range s.blocks {
+		if b.value == nil {
+			continue
+		}
+		if next.targets[b.id] == nil {
+			next.targetOrder = append(next.targetOrder, b.id)
+		}
+		next.targets[b.id] = b.value
+	}
 }

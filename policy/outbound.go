@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/retryclient"
+	"github.com/weir/weir/store"
+)
+
+// outbound keeps a client's targets in step with the file. Policy.mu guards it.
+type outbound struct {
+	env    *environment
+	client *retryclient.Transport // nil: the targets are only checked
+	limit  ratelimit.Config       // what all limiters share
+	slots  ratelimit.CapConfig
+	inUse  map[string]equipped
+}
+
+// equipped is a target with the Limiter and Cap that were made for it, if any. They
+// are kept while their values stay, and so is the order of those who wait at them.
+type equipped struct {
+	*target
+	limiter *ratelimit.Limiter
+	cap     *ratelimit.Cap
+}
+
+func newOutbound(env *environment, cfg *Config) *outbound {
+	o := &outbound{
+		env: env, client: cfg.Client,
+		limit: ratelimit.Config{Store: env.store, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.LimitHooks), Logger: env.log},
+		slots: ratelimit.CapConfig{Store: env.slots, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.CapHooks), Logger: env.log},
+	}
+	if fleet, ok := env.store.(store.Fleet); ok {
+		shared := oneFleet{env.store, env.slots, fleet, env.name}
+		o.limit.Store, o.slots.Store = shared, shared
+	}
+	return o
+}
+
+// oneFleet counts every target's replicas under the Policy's name. A store never
+// forgets a name that has joined, and targets come and go.
+type oneFleet struct {
+	store.Limiter
+	store.Slots
+	store.Fleet
+	name string
+}
+
+func (f oneFleet) Join(string)         { f.Fleet.Join(f.name) }
+func (f oneFleet) Replicas(string) int { return f.Fleet.Replicas(f.name) }
+
+func (f oneFleet) Shard(name, key string) string {
+	if sharded, ok := f.Limiter.(store.Sharded); ok {
+		return sharded.Shard(name, key)
+	}
+	return ""
+}
+
+// apply gives the client the program's targets and those of s, in one step or not at all.
+func (o *outbound) apply(s *snapshot) error {
+	if o.client == nil {
+		if len(s.targets) > 0 {
+			o.env.log.Warn("weir: the policy file has targets, but nothing uses them; set policy.Config.Client")
+		}
+		return nil
+	}
+	order := slices.Clone(o.env.targetOrder)
+	byID, inUse := map[string]retryclient.Target{}, map[string]equipped{}
+	for _, id := range order {
+		byID[id] = o.env.targets[id]
+	}
+	for _, id := range s.targetOrder {
+		e, err := o.equip(id, s.targets[id])
+		if err != nil {
+			return err
+		}
+		if _, own := byID[id]; !own {
+			order = append(order, id)
+		}
+		byID[id], inUse[id] = e.ready(), e
+	}
+	targets := make([]retryclient.Target, len(order))
+	for i, id := range order {
+		targets[i] = byID[id]
+		targets[i].Fallbacks = nil
+		for _, name := range byID[id].Fallbacks {
+			targets[i].Fallbacks = append(targets[i].Fallbacks, byID[strings.ToLower(name)].Name)
+		}
+	}
+	if err := o.client.SetTargets(targets); err != nil {
+		return err
+	}
+	o.inUse = inUse
+	return nil
+}
+
+func (o *outbound) equip(id string, t *target) (e equipped, err error) {
+	e.target = t
+	if last, ok := o.inUse[id]; ok && last.onOutage == t.onOutage {
+		if slices.Equal(last.limits, t.limits) {
+			e.limiter = last.limiter
+		}
+		if last.concurrency == t.concurrency {
+			e.cap = last.cap
+		}
+	}
+	name := o.env.name + " target " + id
+	if e.limiter == nil && t.limits != nil {
+		cfg := o.limit
+		cfg.Name, cfg.Limits, cfg.OnOutage = name, t.limits, t.onOutage
+		if e.limiter, err = ratelimit.New(cfg); err != nil {
+			return e, err
+		}
+	}
+	if most := t.concurrency; e.cap == nil && most != noCap {
+		cfg := o.slots
+		cfg.Name, cfg.OnOutage = name, t.onOutage
+		cfg.MaxFor = func(context.Context, string) (int, error) { return most, nil } // Max cannot be 0
+		e.cap, err = ratelimit.NewCap(cfg)
+	}
+	return e, err
+}
+
+func (e equipped) ready() retryclient.Target {
+	t := e.Target
+	if e.limiter != nil {
+		t.Limiter = e.limiter
+	}
+	if e.cap != nil {
+		t.Cap = e.cap
+	}
+	return t
+}
+
+func (o *outbound) caps() (caps []*ratelimit.Cap) {
+	for _, e := range o.inUse {
+		if e.cap != nil {
+			caps = append(caps, e.cap)
+		}
+	}
+	return caps
+}
