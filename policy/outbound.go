@@ -7,7 +7,6 @@ import (
 
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient"
-	"github.com/weir/weir/store"
 )
 
 // outbound keeps a client's targets in step with the file. Policy.mu guards it.
@@ -28,35 +27,11 @@ type equipped struct {
 }
 
 func newOutbound(env *environment, cfg *Config) *outbound {
-	o := &outbound{
+	return &outbound{
 		env: env, client: cfg.Client,
 		limit: ratelimit.Config{Store: env.store, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.LimitHooks), Logger: env.log},
 		slots: ratelimit.CapConfig{Store: env.slots, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.CapHooks), Logger: env.log},
 	}
-	if fleet, ok := env.store.(store.Fleet); ok {
-		shared := oneFleet{env.store, env.slots, fleet, env.name}
-		o.limit.Store, o.slots.Store = shared, shared
-	}
-	return o
-}
-
-// oneFleet counts every target's replicas under the Policy's name. A store never
-// forgets a name that has joined, and targets come and go.
-type oneFleet struct {
-	store.Limiter
-	store.Slots
-	store.Fleet
-	name string
-}
-
-func (f oneFleet) Join(string)         { f.Fleet.Join(f.name) }
-func (f oneFleet) Replicas(string) int { return f.Fleet.Replicas(f.name) }
-
-func (f oneFleet) Shard(name, key string) string {
-	if sharded, ok := f.Limiter.(store.Sharded); ok {
-		return sharded.Shard(name, key)
-	}
-	return ""
 }
 
 // apply gives the client the program's targets and those of s, in one step or not at all.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -64,7 +65,7 @@ func (r *reader) root(src source) (root value, ok bool) {
 	var docs []yaml.Node
 	if err := yaml.Load(src.data, &docs, yaml.WithAllDocuments(),
 		yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth)), tabindent.New())); err != nil {
-		return root, r.failSyntax(err)
+		return root, r.failSyntax(err, src.data)
 	}
 	for _, doc := range docs {
 		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
@@ -83,20 +84,42 @@ func (r *reader) root(src source) (root value, ok bool) {
 	return root, r.measure(root.node, root.node, 1, &left)
 }
 
-func (r *reader) failSyntax(err error) bool {
+func (r *reader) failSyntax(err error, data []byte) bool {
 	e, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
 		return r.fail(value{}, err.Error(), "write the file as YAML or JSON")
 	}
-	message, mend := e.Message, "check the indentation, colons, quotes and brackets here"
-	if line := e.ContextMark.Line; line > 0 && line != e.Mark.Line {
+	at, message := &yaml.Node{Line: e.Mark.Line, Column: e.Mark.Column}, e.Message
+	if line := e.ContextMark.Line; line > 0 && line != at.Line {
 		message += fmt.Sprintf(" (%s from line %d)", e.ContextMsg, line)
 	}
-	if e.Stage == yaml.ReaderStage {
+	mend := syntaxMend(data, e)
+	if e.Stage == yaml.ReaderStage { // it gives only an offset
+		before := data[:min(e.Mark.Index, len(data))]
+		at.Line, at.Column = bytes.Count(before, []byte("\n"))+1, len(before)-bytes.LastIndexByte(before, '\n')
 		mend = "save the file as UTF-8 text"
 	}
-	return r.fail(value{place: &yaml.Node{Line: e.Mark.Line, Column: e.Mark.Column}},
-		"this cannot be read as YAML or JSON: "+strings.ToValidUTF8(message[:min(len(message), 200)], ""), mend)
+	return r.fail(value{place: at}, "this cannot be read as YAML or JSON: "+strings.ToValidUTF8(message[:min(len(message), 200)], ""), mend)
+}
+
+// syntaxMend looks near e for what comes along when a file is pasted, since the YAML
+// library's own words do not point to it.
+func syntaxMend(data []byte, e *yaml.LoadError) string {
+	n := 0
+	for line := range strings.Lines(string(data)) {
+		if n++; n != e.ContextMark.Line && n != e.Mark.Line && n != e.Mark.Line-1 {
+			continue
+		}
+		switch line = strings.Trim(line, " \t\ufeff"); {
+		case strings.HasPrefix(line, "```"):
+			return "remove the lines of backticks around the file"
+		case strings.HasPrefix(line, "//") || strings.HasPrefix(line, "/*") || strings.Contains(line, " // "):
+			return fmt.Sprintf("start the comment on line %d with #, or remove it", n)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("replace the no-break space on line %d with a plain one", n)
+		}
+	}
+	return "check the indentation, colons, quotes and brackets here"
 }
 
 // A budget is what the rest of a file may still hold.

@@ -146,12 +146,10 @@ type fleetLog struct {
 
 func (f fleetLog) Join(name string) { f.names[name] = true }
 
-func TestBlocksThatComeAndGoLeaveNoNamesInTheStore(t *testing.T) {
-	client, err := retryclient.NewTransport(retryclient.Config{})
-	must(t, err)
+func TestRulesAndPlansLeaveNoNamesInTheStore(t *testing.T) {
 	fleet := fleetLog{Store: memstore.New(memstore.Config{}), names: map[string]bool{}}
-	g := newRig(t, targets("a: {limits: 1/s, concurrency: 1}"), func(c *policy.Config) { c.Name, c.Store, c.Client = "api", fleet, client })
-	g.reload(targets("b: {limits: 1/s, concurrency: 1}") + "rules: {/: {limits: 1/s}}")
+	g := newRig(t, rules("/a: {limits: 1/s, concurrency: 1}"), func(c *policy.Config) { c.Name, c.Store = "api", fleet })
+	g.reload(rules("/b: {limits: 1/s, concurrency: 1}") + plans)
 	if len(fleet.names) != 1 || !fleet.names["api"] {
 		t.Errorf("got the names %v, want the Policy's alone", fleet.names)
 	}
