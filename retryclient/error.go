@@ -17,7 +17,8 @@ var (
 	ErrAttemptTimeout = fmt.Errorf("no response within the attempt's time limit: %w", context.DeadlineExceeded)
 
 	// ErrNoQuota reports a request that was not sent, because pacing or the Limiter
-	// had no room for it before its deadline or MaxWait.
+	// had no room for it. If that was for lack of time, within its deadline or
+	// MaxWait, the error also matches ratelimit.ErrDeadline.
 	ErrNoQuota = errors.New("out of quota")
 
 	// ErrFull reports a request that was not sent, because too many were waiting

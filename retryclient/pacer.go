@@ -3,6 +3,7 @@ package retryclient
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/maphash"
 	"net/http"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/expiring"
 	"github.com/weir/weir/internal/waitq"
+	"github.com/weir/weir/ratelimit"
 )
 
 // pacers holds a pacer for each host and credential, under a digest of the two.
@@ -107,7 +109,7 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *ref
 	t.retryAfter = max(soonest.Sub(now), 0)
 	if !wait || !soonest.Before(t.deadline) {
 		p.mu.Unlock()
-		return nil, &refusal{ReasonNoQuota, ErrNoQuota, t.retryAfter}
+		return nil, t.refused(wait)
 	}
 	w, err := p.queue.Push(0, t)
 	if err != nil {
@@ -130,7 +132,14 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *ref
 	if !errors.Is(err, ErrNoQuota) {
 		t.retryAfter = 0
 	}
-	return nil, &refusal{ReasonNoQuota, ErrNoQuota, t.retryAfter}
+	return nil, t.refused(wait)
+}
+
+func (t *turn) refused(forDeadline bool) *refusal {
+	if forDeadline {
+		return &refusal{ReasonNoQuota, fmt.Errorf("%w: %w", ErrNoQuota, ratelimit.ErrDeadline), t.retryAfter}
+	}
+	return &refusal{ReasonNoQuota, ErrNoQuota, t.retryAfter}
 }
 
 // ready returns when need may go if no answer comes first, and the soonest that
