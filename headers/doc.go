@@ -15,7 +15,7 @@
 // cannot be read counts as absent, and one too large for a [time.Duration]
 // becomes the largest.
 //
-// A server calls [Style.Write] to describe a limit, and [Style.Names] for the
+// A server calls [Writer.Write] to describe a limit, and [Style.Names] for the
 // fields that a browser must be allowed to read.
 //
 // Packages middleware and retryclient call this package for you. Use it

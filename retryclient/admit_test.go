@@ -10,11 +10,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+
+	"github.com/weir/weir/internal/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/retryclient/breaker"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
+	"github.com/weir/weir/store/redisstore"
 )
 
 func newLimiter(t *testing.T, st store.Limiter, limit ratelimit.Limit) *ratelimit.Limiter {
@@ -48,6 +52,32 @@ func TestTheLimiterComesBeforeEachAttempt(t *testing.T) {
 		}
 		want(t, "it failed at once", time.Since(s.start), time.Minute)
 	})
+}
+
+func TestAFleetSharesOneOutboundQuotaThroughRedis(t *testing.T) {
+	for name, connect := range map[string]func(*testing.T) string{
+		"miniredis": func(t *testing.T) string { return miniredis.RunT(t).Addr() },
+		"redis":     func(t *testing.T) string { return redistest.Start(t).Addr },
+	} {
+		t.Run(name, func(t *testing.T) {
+			addr, s := connect(t), play(reply(200))
+			var replicas []*http.Client
+			for range 3 {
+				st, err := redisstore.New(redistest.Client(t, addr), redisstore.Config{})
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer st.Close()
+				replicas = append(replicas, newClient(t, s, retryclient.Config{Limiter: newLimiter(t, st, ratelimit.PerDay(10))}))
+			}
+			together(30, func(i int) {
+				if err := get(t.Context(), replicas[i%3]).err; err != nil && !errors.Is(err, retryclient.ErrNoQuota) {
+					t.Error(err)
+				}
+			})
+			want(t, "requests sent", s.count(), 10)
+		})
+	}
 }
 
 func TestTheContextSetsTheLimitersKeyAndCost(t *testing.T) {
@@ -111,16 +141,18 @@ func TestASlotIsFreedHoweverAnAttemptEnds(t *testing.T) {
 		"error":   fail(errReset),
 		"timeout": hang,
 		"retry":   reply(503),
-		"no body": func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 204}, nil },
-		"panic":   func(*http.Request) (*http.Response, error) { panic("boom") },
-		"EOF":     reply(200),
+		"no body": func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusNoContent}, nil
+		},
+		"panic": func(*http.Request) (*http.Response, error) { panic("boom") },
+		"EOF":   reply(200),
 	} {
 		virtual(t, name, func(t *testing.T) {
 			fleet := newCap(t, nil, 1)
 			client := newClient(t, play(first, reply(200)), retryclient.Config{MaxConcurrent: 1, Cap: fleet, MaxWaiters: -1, Pace: true})
 			func() {
 				defer func() { _ = recover() }()
-				if resp, err := client.Get(api); err == nil && resp.StatusCode == 200 {
+				if resp, err := client.Get(api); err == nil && resp.StatusCode == http.StatusOK {
 					_, _ = io.Copy(io.Discard, resp.Body)
 				}
 			}()

@@ -72,13 +72,13 @@ func (c *call) send(o *Outcome) {
 	}
 	if timeout := c.rules.Timeout(c.start); timeout != schedule.Forever || c.pass != nil {
 		f = newFlight(ctx, sent, timeout, c.body.sending(), c.pass)
-		o.Response, o.Err = f.fly(c.t.cfg.Transport)
+		o.Response, o.Err = f.fly(c.t.cfg.Transport) //nolint:bodyclose // the call owns it
 	} else {
 		if w != nil {
 			sent = sent.WithContext(ctx)
 		}
 		c.body.sending()
-		o.Response, o.Err = roundTrip(c.t.cfg.Transport, sent)
+		o.Response, o.Err = roundTrip(c.t.cfg.Transport, sent) //nolint:bodyclose // the call owns it
 	}
 	o.MaybeRunning = o.MaybeRunning || w.resent()
 	if o.Err != nil {

@@ -200,7 +200,7 @@ func TestAnUploadIsCutOnlyWhenItStalls(t *testing.T) {
 func TestABodyThatIsStillBeingReadIsNotCut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := play(func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 200, Body: io.NopCloser(&trickle{3, time.Hour})}, nil
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(&trickle{3, time.Hour})}, nil
 		})
 		resp, err := newClient(t, s, retryclient.Config{MaxElapsed: time.Second}).Get(api)
 		if err != nil {
@@ -216,7 +216,9 @@ func TestABodyThatIsStillBeingReadIsNotCut(t *testing.T) {
 
 func TestDrainingIsBoundedInSizeAndTime(t *testing.T) {
 	with := func(body io.ReadCloser) step {
-		return func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 503, Body: body}, nil }
+		return func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: body}, nil
+		}
 	}
 	virtual(t, "size", func(t *testing.T) {
 		large := strings.NewReader(strings.Repeat("x", 1<<20))

@@ -18,7 +18,9 @@ func TestADeadHostGetsLittleMoreThanItsLoad(t *testing.T) {
 		pause   time.Duration
 	}{{1, 0}, {1, time.Second}, {100, 0}} {
 		virtual(t, fmt.Sprint(c), func(t *testing.T) {
-			s := play(func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 503}, nil })
+			s := play(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: http.StatusServiceUnavailable}, nil
+			})
 			transport, req := newClient(t, s, retryclient.Config{}).Transport, request(t.Context(), "GET", api, nil)
 			together(c.callers, func(int) {
 				for range requests / c.callers {

@@ -85,7 +85,8 @@ func Classify(o Outcome) Verdict {
 
 func classifyStatus(o *Outcome) Verdict {
 	switch h := o.Response.Header; o.Response.StatusCode {
-	case 500, 502, 503, 504, 520, 521, 522, 523, 524, 529:
+	case http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+		520, 521, 522, 523, 524, 529: // Cloudflare's origin errors, and "overloaded"
 		return Verdict{Action: Retry, Failure: true}
 	case http.StatusRequestTimeout:
 		return Verdict{Action: Retry}

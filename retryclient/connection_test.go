@@ -113,11 +113,11 @@ func TestTenRetriedCallsShareOneConnection(t *testing.T) {
 
 func TestASilentHTTP2ConnectionIsLeft(t *testing.T) {
 	for name, c := range map[string]struct {
-		wrap     func(*http.Transport) http.RoundTripper
-		timeouts time.Duration
+		wrap func(*http.Transport) http.RoundTripper
+		lost time.Duration
 	}{
-		"directly":        {func(inner *http.Transport) http.RoundTripper { return inner }, 1},
-		"through a layer": {func(inner *http.Transport) http.RoundTripper { return step(inner.RoundTrip) }, 2},
+		"directly":        {func(inner *http.Transport) http.RoundTripper { return inner }, time.Minute},
+		"through a layer": {func(inner *http.Transport) http.RoundTripper { return step(inner.RoundTrip) }, 2 * time.Minute},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			n, transport := serve(t, true, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto) })
@@ -127,7 +127,7 @@ func TestASilentHTTP2ConnectionIsLeft(t *testing.T) {
 			n.conns[0].silent.Store(true)
 			start := time.Now()
 			want(t, "status", do(client, request(t.Context(), "GET", plainAPI, nil)).status, 200)
-			want(t, "time lost", time.Since(start).Truncate(time.Minute), c.timeouts*time.Minute)
+			want(t, "time lost", time.Since(start).Truncate(time.Minute), c.lost)
 		})
 	}
 }

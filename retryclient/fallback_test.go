@@ -222,10 +222,10 @@ func TestAHopCanRewriteTheBody(t *testing.T) {
 func TestLastResortAnswersACallThatFailedEverywhere(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg := retryclient.Config{Targets: pair(), LastResort: func(_ *http.Request, resp *http.Response, err error) *http.Response {
-			if errors.Is(err, errReset) || resp != nil && resp.StatusCode == 502 {
+			if errors.Is(err, errReset) || resp != nil && resp.StatusCode == http.StatusBadGateway {
 				return nil
 			}
-			return &http.Response{StatusCode: 200, Body: io.NopCloser(strings.NewReader("cached"))}
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader("cached"))}
 		}}
 		call := func(ctx context.Context, s step) answer { return get(ctx, newClient(t, s, cfg)) }
 		want(t, "after responses", call(t.Context(), reply(503)).body, "cached")

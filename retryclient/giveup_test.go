@@ -93,7 +93,9 @@ func TestHooksSeeEachStep(t *testing.T) {
 }
 
 func TestSpentRetriesAreMarkedForTheLayersAbove(t *testing.T) {
-	cached := func(*http.Request, *http.Response, error) *http.Response { return &http.Response{StatusCode: 200} }
+	cached := func(*http.Request, *http.Response, error) *http.Response {
+		return &http.Response{StatusCode: http.StatusOK}
+	}
 	for name, c := range map[string]struct {
 		cfg    retryclient.Config
 		steps  []step
@@ -155,7 +157,7 @@ func TestAFirstSuccessAllocatesLittle(t *testing.T) {
 	resp, req := new(http.Response), request(context.Background(), "GET", api, nil)
 	body := &countedBody{}
 	inner := step(func(*http.Request) (*http.Response, error) {
-		*resp = http.Response{StatusCode: 200, Body: body}
+		*resp = http.Response{StatusCode: http.StatusOK, Body: body}
 		return resp, nil
 	})
 	for timeout, most := range map[time.Duration]float64{-1: 0, 0: 5} {

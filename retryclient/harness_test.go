@@ -28,8 +28,7 @@ var (
 	errRefused = &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	errReset   = &net.OpError{Op: "read", Net: "tcp", Err: syscall.ECONNRESET}
 
-	exact    = retry.Backoff{Base: 100 * ms, Max: time.Second, NoJitter: true}
-	noBudget = retry.Budget{Off: true}
+	exact = retry.Backoff{Base: 100 * ms, Max: time.Second, NoJitter: true}
 )
 
 // virtual runs a subtest in virtual time.

@@ -157,18 +157,18 @@ func (r *recording) reader() *recordingReader {
 	return &recordingReader{recording: r, ahead: r.data, eof: r.eof}
 }
 
-func (r *recording) record(b []byte, err error) {
+func (r *recording) record(b []byte, eof, failed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.lost || int64(len(r.data)+len(b)) > r.limit || err != nil && err != io.EOF {
+	if r.lost || int64(len(r.data)+len(b)) > r.limit || failed {
 		r.data, r.lost = nil, true
 		return
 	}
-	r.data, r.eof = append(r.data, b...), err == io.EOF
+	r.data, r.eof = append(r.data, b...), eof
 }
 
 func (r *recording) lose() {
-	r.record(nil, errBodySpent)
+	r.record(nil, false, true)
 	r.closeSource()
 }
 
@@ -200,8 +200,8 @@ func (r *recordingReader) Read(b []byte) (n int, err error) {
 		return 0, io.EOF
 	}
 	n, err = r.source.Read(b)
-	r.record(b[:n], err)
 	r.eof = err == io.EOF
+	r.record(b[:n], r.eof, err != nil && !r.eof)
 	return n, err
 }
 

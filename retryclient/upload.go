@@ -8,8 +8,12 @@ import (
 	"time"
 )
 
-// readGrace is how long to wait for a Read that an abandoned attempt has under way.
-const readGrace = 100 * time.Millisecond
+// How long to wait for a Read that an abandoned attempt has under way. A body of
+// unknown length may be a stream, whose Read can block for ever.
+const (
+	readGrace       = time.Second
+	streamReadGrace = 100 * time.Millisecond
+)
 
 var errUploadStopped = errors.New("retryclient: the attempt has ended")
 
@@ -97,7 +101,11 @@ func (u *upload) stop() bool {
 	if idle == nil {
 		return true
 	}
-	grace := time.NewTimer(readGrace)
+	limit := readGrace
+	if u.length <= 0 {
+		limit = streamReadGrace
+	}
+	grace := time.NewTimer(limit)
 	defer grace.Stop()
 	select {
 	case <-idle:
@@ -110,7 +118,7 @@ func (u *upload) stop() bool {
 func (u *upload) Close() (err error) {
 	u.closing.Do(func() {
 		// The transport closes a body to end a Read that blocks, so then the source must close.
-		if r, ok := u.body.(*recordingReader); ok && !u.stop() {
+		if r, ok := u.body.(*recordingReader); ok && r.whole() && !u.stop() {
 			r.lose()
 		}
 		if err = u.body.Close(); u.replaces != nil {

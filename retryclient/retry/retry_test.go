@@ -29,9 +29,9 @@ func newRetrier(t *testing.T, cfg retry.Config) *retry.Retrier {
 }
 
 func TestBackoffDoublesToItsCapAndNeverOverflows(t *testing.T) {
-	for n, want := range map[int]time.Duration{-1: 100, 0: 100, 1: 200, 2: 400, 3: 800, 4: 1000, 63: 1000, 64: 1000, 5000: 1000} {
-		if got := exact.Delay(n); got != want*ms {
-			t.Errorf("after %d retries: got %v, want %v", n, got, want*ms)
+	for n, want := range map[int]int64{-1: 100, 0: 100, 1: 200, 2: 400, 3: 800, 4: 1000, 63: 1000, 64: 1000, 5000: 1000} {
+		if got := exact.Delay(n); got != time.Duration(want)*ms {
+			t.Errorf("after %d retries: got %v, want %d ms", n, got, want)
 		}
 	}
 	widest := retry.Backoff{Base: time.Hour, Max: math.MaxInt64, Rand: func() float64 { return 1 }}
