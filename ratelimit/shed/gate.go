@@ -14,7 +14,7 @@ import (
 // queue has stood for too long to be a burst: from then on it refuses whoever
 // has waited more than a part of the usual latency, since a standing queue adds
 // delay and no throughput. It is patient again when slots have gone spare as
-// often as it has refused.
+// often as it has refused, or it has admitted many for each refusal.
 type gate struct {
 	limit, inFlight int
 	maxQueue        int
@@ -24,12 +24,15 @@ type gate struct {
 
 type lane struct {
 	waitq.Queue[ticket]
-	hurry int // refusals not yet matched by spare slots; zero while patient
+	hurry int // zero while patient
 }
+
+// A refusal adds this to lane.hurry, a spare slot takes it off, and an admission takes off one.
+const hurryStep = 16
 
 // maxHurry bounds lane.hurry, so that hurry outlasts an overload by a few
 // latencies: longer than the slots go spare when the limit has just risen.
-func (g *gate) maxHurry() int { return 64 + 4*g.limit }
+func (g *gate) maxHurry() int { return hurryStep * (64 + 4*g.limit) }
 
 // A ticket follows one request through the gate.
 type ticket struct {
@@ -81,7 +84,7 @@ func (g *gate) finish(now, admitted time.Duration, succeeded bool) {
 func (g *gate) free(now time.Duration) {
 	g.inFlight--
 	for i := len(g.lanes) - 1; i >= 0 && g.lanes[i].Len() == 0 && g.inFlight < g.limit; i-- {
-		g.lanes[i].hurry = max(g.lanes[i].hurry-1, 0)
+		g.lanes[i].hurry = max(g.lanes[i].hurry-hurryStep, 0)
 	}
 	g.advance(now)
 }
@@ -92,10 +95,11 @@ func (g *gate) advance(now time.Duration) {
 		l := &g.lanes[i]
 		for w := l.Front(); w != nil; w = l.Front() {
 			if g.overdue(i, now-w.Value.arrived) {
-				l.hurry = min(l.hurry+1, g.maxHurry())
+				l.hurry = min(l.hurry+hurryStep, g.maxHurry())
 				wake(w, now, TimedOut)
 			} else if g.room(i) > 0 {
 				g.inFlight++
+				l.hurry = max(l.hurry-1, 0)
 				wake(w, now, Admitted)
 			} else {
 				break

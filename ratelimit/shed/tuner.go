@@ -60,6 +60,8 @@ const (
 
 	// No queue younger than this is taken for overload: a pause can cause one.
 	minBurst = 100 * time.Millisecond
+	// No wait shorter than this is worth a refusal, which has its own cost.
+	minWait = 5 * time.Millisecond
 )
 
 // arrived notes an arrival, and returns the limit.
@@ -260,7 +262,7 @@ func (t *tuner) probed(now time.Duration, w *window) float64 {
 func (t *tuner) span() float64 { return t.base * (1 + t.spread) }
 
 // shortWait is how long a request may wait in a hurried lane.
-func (t *tuner) shortWait() time.Duration { return seconds(t.span() / 2) }
+func (t *tuner) shortWait() time.Duration { return max(seconds(t.span()/2), minWait) }
 
 // outlastsBurst reports whether such a wait shows that a priority does not fit.
 // One with traffic below it may only be behind requests admitted before a cut,

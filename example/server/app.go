@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/metrics/prom"
+	"github.com/weir/weir/middleware"
+	"github.com/weir/weir/middleware/health"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/ratelimit/shed"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
+	"github.com/weir/weir/store/redisstore"
+)
+
+// An app holds the parts of Weir that the routes use.
+type app struct {
+	metrics *prom.Metrics
+	byIP    middleware.KeyFunc
+	limiter *ratelimit.Limiter
+	policy  *policy.Policy // nil without -policy
+	shedder *shed.Shedder
+	runner  *idempotency.Runner
+	health  *health.Checker
+
+	cleanups []func(context.Context) error // in the order to run them
+}
+
+// A backend is what memstore and redisstore both are.
+type backend interface {
+	store.Limiter
+	store.Records
+}
+
+func newApp(ctx context.Context, opts options) (*app, error) {
+	a := &app{
+		metrics: prom.New(prom.Config{}),
+		byIP:    middleware.ByIP(middleware.IPConfig{TrustedProxies: opts.trustedProxies}),
+	}
+	prometheus.MustRegister(a.metrics)
+	st, err := a.openStore(opts)
+	if err != nil {
+		return nil, err
+	}
+
+	a.limiter, err = ratelimit.New(ratelimit.Config{
+		Name: "api", Store: st, Timeout: opts.storeTimeout,
+		Limits: []ratelimit.Limit{opts.limit},
+		Hooks:  []ratelimit.Hook{a.metrics.ObserveLimit},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if opts.policy != "" {
+		if a.policy, err = a.loadPolicy(opts, st); err != nil {
+			return nil, err
+		}
+		go a.policy.Watch(ctx)
+		a.onShutdown(a.policy.Shutdown) // returns slots
+	}
+
+	a.runner, err = idempotency.New(idempotency.Config{
+		Name: "payments", Store: st, Timeout: opts.storeTimeout,
+		Hooks: []idempotency.Hook{a.metrics.ObserveIdempotency},
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.onShutdown(a.runner.Shutdown) // saves records
+
+	a.shedder, err = shed.New(shed.Config{Name: "api", Hooks: []shed.Hook{a.metrics.ObserveShed}})
+	if err != nil {
+		return nil, err
+	}
+	a.metrics.WatchShedder(a.shedder)
+
+	// Redis is no readiness check: all replicas would fail it together.
+	a.health, err = health.New(health.Config{DrainDelay: opts.drainDelay})
+	return a, err
+}
+
+func (a *app) openStore(opts options) (backend, error) {
+	rdb, err := newRedisClient(opts)
+	if err != nil {
+		return nil, err
+	}
+	if rdb == nil {
+		st := memstore.New(memstore.Config{})
+		a.metrics.WatchStore("memory", st)
+		return st, nil
+	}
+	st, err := redisstore.New(rdb, redisstore.Config{LocalFirst: opts.localFirst})
+	if err != nil {
+		return nil, err
+	}
+	a.onShutdown(func(context.Context) error { return errors.Join(st.Close(), rdb.Close()) }) // returns credit
+	return st, nil
+}
+
+// onShutdown works like defer: the store opens first, so it closes last.
+func (a *app) onShutdown(cleanup func(context.Context) error) {
+	a.cleanups = slices.Insert(a.cleanups, 0, cleanup)
+}

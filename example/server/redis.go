@@ -1,0 +1,41 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	redisURL    = "redis://HOST:6379"
+	clusterURL  = "redis://HOST:7000?addr=HOST:7001"
+	sentinelURL = "redis://HOST:26379?addr=HOST:26380&master_name=NAME"
+)
+
+// newRedisClient returns the client that the flags ask for, or nil for none.
+func newRedisClient(opts options) (redis.UniversalClient, error) {
+	switch {
+	case opts.redis != "":
+		o, err := redis.ParseURL(opts.redis)
+		if err != nil {
+			return nil, fmt.Errorf("-redis: %w; write it as %s", err, redisURL)
+		}
+		return redis.NewClient(o), nil
+	case opts.cluster != "":
+		o, err := redis.ParseClusterURL(opts.cluster)
+		if err != nil {
+			return nil, fmt.Errorf("-redis-cluster: %w; write it as %s", err, clusterURL)
+		}
+		return redis.NewClusterClient(o), nil
+	case opts.sentinel != "":
+		o, err := redis.ParseFailoverURL(opts.sentinel)
+		if err != nil {
+			return nil, fmt.Errorf("-redis-sentinel: %w; write it as %s", err, sentinelURL)
+		}
+		if o.MasterName == "" {
+			return nil, fmt.Errorf("-redis-sentinel names no master; write it as %s", sentinelURL)
+		}
+		return redis.NewFailoverClient(o), nil
+	}
+	return nil, nil
+}

@@ -1,0 +1,99 @@
+package prom
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/retryclient"
+	"github.com/weir/weir/retryclient/breaker"
+)
+
+type clientMetrics struct {
+	names                                            names
+	attempts, retries, stops, failOvers, lastResorts *prometheus.CounterVec
+	latency, held                                    *prometheus.HistogramVec
+
+	breakers *prometheus.GaugeVec
+	changes  *prometheus.CounterVec
+}
+
+func (m *Metrics) initClient() {
+	c := &m.client
+	c.attempts = m.counter("weir_client_attempts_total", "Attempts that retryclient made, by their result.", "target", "result")
+	c.retries = m.counter("weir_client_retries_total", "Retries that retryclient began to wait for.", "target")
+	c.stops = m.counter("weir_client_stops_total", "Calls that gave up on a target, or skipped it.", "target", "reason")
+	c.failOvers = m.counter("weir_client_failovers_total", "Calls that moved on to this target.", "target")
+	c.lastResorts = m.counter("weir_client_last_resorts_total", "Calls that LastResort answered.", "target")
+	c.latency = m.histogram("weir_client_attempt_duration_seconds", "Time that attempts took, up to the response's headers.", waitBuckets(), "target")
+	c.held = m.histogram("weir_client_hold_seconds", "Time that attempts were held for quota or a slot, of those that were.", waitBuckets(), "target")
+	c.names.create = func(name string) {
+		c.retries.WithLabelValues(name)
+		c.stops.WithLabelValues(name, retryclient.ReasonBudgetSpent.String())
+	}
+
+	c.breakers = m.gauge("weir_breakers", "Breakers that are open or half-open. The rest are closed.", "target", "kind", "state")
+	c.changes = m.counter("weir_breaker_changes_total", "Changes of breakers, by the new state.", "target", "kind", "state")
+}
+
+func (m *Metrics) ifListed(name string) string {
+	if slices.Contains(m.listed, name) {
+		return validLabel(name)
+	}
+	return other
+}
+
+// ObserveClient is a [retryclient.Hook].
+func (m *Metrics) ObserveClient(_ context.Context, e retryclient.Event) {
+	c, target := &m.client, e.Target
+	if target == "" {
+		target = m.ifListed(e.Host)
+	}
+	target = c.names.label(target)
+	switch e.Kind {
+	case retryclient.KindAttempt:
+		c.attempts.WithLabelValues(target, resultOf(e.Status)).Inc()
+		c.latency.WithLabelValues(target).Observe(e.Duration.Seconds())
+	case retryclient.KindRetry:
+		c.retries.WithLabelValues(target).Inc()
+	case retryclient.KindHold:
+		c.held.WithLabelValues(target).Observe(e.Duration.Seconds())
+	case retryclient.KindStop:
+		c.stops.WithLabelValues(target, e.Reason.String()).Inc()
+	case retryclient.KindFailOver:
+		c.failOvers.WithLabelValues(target).Inc()
+	case retryclient.KindLastResort:
+		c.lastResorts.WithLabelValues(target).Inc()
+	}
+}
+
+// resultOf has few values, since the other side chooses the status.
+func resultOf(status int) string {
+	switch {
+	case status == 0:
+		return "error"
+	case status == http.StatusTooManyRequests:
+		return "429"
+	case status < 100 || status > 599:
+		return other
+	}
+	return [...]string{"1xx", "2xx", "3xx", "4xx", "5xx"}[status/100-1]
+}
+
+// ObserveBreaker is a [breaker.Hook].
+func (m *Metrics) ObserveBreaker(_ context.Context, e breaker.Event) {
+	c, target, kind := &m.client, m.ifListed(e.Name), "target"
+	if e.IsProvider {
+		kind = "provider"
+	}
+	c.changes.WithLabelValues(target, kind, e.To.String()).Inc()
+	// Events can arrive out of order, which sums survive and setting a state would not.
+	if e.From != breaker.Closed {
+		c.breakers.WithLabelValues(target, kind, e.From.String()).Dec()
+	}
+	if e.To != breaker.Closed {
+		c.breakers.WithLabelValues(target, kind, e.To.String()).Inc()
+	}
+}

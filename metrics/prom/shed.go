@@ -1,0 +1,38 @@
+package prom
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/ratelimit/shed"
+)
+
+type shedMetrics struct {
+	names    names
+	requests *prometheus.CounterVec
+	wait     *prometheus.HistogramVec
+}
+
+func (m *Metrics) initShed() {
+	s := &m.shed
+	s.requests = m.counter("weir_shed_requests_total", "Requests that a Shedder admitted or refused.", "shedder", "priority", "outcome")
+	s.wait = m.histogram("weir_shed_wait_seconds", "Time that admitted requests waited for a slot.", waitBuckets(), "shedder")
+	s.names.create = func(name string) {
+		for priority := shed.PriorityLow; priority <= shed.PriorityCritical; priority++ {
+			for outcome := shed.Admitted; outcome <= shed.Abandoned; outcome++ {
+				s.requests.WithLabelValues(name, priority.String(), outcome.String())
+			}
+		}
+	}
+}
+
+// ObserveShed is a [shed.Hook]. For the limit and the queue, call [Metrics.WatchShedder] too.
+func (m *Metrics) ObserveShed(_ context.Context, e shed.Event) {
+	s := &m.shed
+	name := s.names.label(e.Name)
+	s.requests.WithLabelValues(name, e.Priority.String(), e.Outcome.String()).Inc()
+	if e.Outcome == shed.Admitted {
+		s.wait.WithLabelValues(name).Observe(e.Wait.Seconds())
+	}
+}
