@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/retryclient/breaker"
+	"github.com/weir/weir/retryclient/retry"
 )
 
 type clientMetrics struct {
@@ -66,6 +67,20 @@ func (m *Metrics) ObserveClient(_ context.Context, e retryclient.Event) {
 		c.failOvers.WithLabelValues(target).Inc()
 	case retryclient.KindLastResort:
 		c.lastResorts.WithLabelValues(target).Inc()
+	}
+}
+
+// ObserveRetry returns a [retry.Hook] that counts retries and stops as
+// [Metrics.ObserveClient] does, with name as the target.
+func (m *Metrics) ObserveRetry(name string) retry.Hook {
+	c := &m.client
+	name = c.names.label(name)
+	return func(_ context.Context, e retry.Event) {
+		if e.Reason == "" {
+			c.retries.WithLabelValues(name).Inc()
+		} else {
+			c.stops.WithLabelValues(name, e.Reason.String()).Inc()
+		}
 	}
 }
 
