@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/limittable"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )
@@ -110,8 +111,11 @@ func New(cfg Config) (*Limiter, error) {
 	if fleet != nil {
 		fleet.Join(name)
 	}
+	memory, inMemory := cfg.Store.(*memstore.Store)
+	if inMemory && l.fixed != nil && l.fixed.set != nil && len(l.hooks) == 0 {
+		l.direct, l.table = l.fixed, limittable.Of(memory)
+	}
 	if l.onOutage == OutageLocal {
-		_, inMemory := cfg.Store.(*memstore.Store)
 		l.local = &localLimits{fleet: fleet, log: log, mirrors: !inMemory}
 	}
 	return l, nil

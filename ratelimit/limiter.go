@@ -7,6 +7,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/weir/weir/internal/limittable"
+	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/internal/waitq"
 	"github.com/weir/weir/store"
 )
@@ -36,6 +38,10 @@ type Limiter struct {
 	limitsFor func(context.Context, string) ([]Limit, error)
 	plans     *planCache
 
+	// direct is fixed, if that can go straight to a memstore's table: there are no hooks to tell.
+	direct *plan
+	table  *limittable.Table
+
 	guard    *guard
 	onOutage Outage
 	local    *localLimits // nil unless onOutage is OutageLocal
@@ -47,8 +53,9 @@ type Limiter struct {
 func (l *Limiter) Name() string { return l.name }
 
 // Allow is AllowN with a cost of 1.
-func (l *Limiter) Allow(ctx context.Context, key string) (Decision, error) {
-	return l.AllowN(ctx, key, 1)
+func (l *Limiter) Allow(ctx context.Context, key string) (d Decision, err error) {
+	err = l.allow(ctx, &d, key, 1)
+	return
 }
 
 // AllowN charges cost to key if all its limits have room. A cost of 0 is refused
@@ -58,12 +65,26 @@ func (l *Limiter) Allow(ctx context.Context, key string) (Decision, error) {
 // [ErrCostTooHigh], [ErrNegativeCost], [ErrNoLimits] and ctx's own, and none
 // comes with an admission.
 func (l *Limiter) AllowN(ctx context.Context, key string, cost int64) (d Decision, err error) {
-	var call storeCall
-	err = l.decide(ctx, &d, &call, key, cost, take)
-	if len(l.hooks) > 0 {
-		l.emit(ctx, outcomeOf(&d, err), &d, cost, call, err)
+	err = l.allow(ctx, &d, key, cost)
+	return
+}
+
+// allow is AllowN with a result that is written in place. Its callers are small
+// enough to inline, so the Decision is never copied on its way out.
+func (l *Limiter) allow(ctx context.Context, d *Decision, key string, cost int64) error {
+	if p := l.direct; p != nil && uint64(cost) <= uint64(p.maxCost) {
+		if index, st, now, err := l.table.Take((*quota.Set)(p.set), key, cost, false); err == nil {
+			d.Allowed, d.Remaining, d.RetryAfter, d.ResetAfter = st.Wait == 0, max(st.Room, 0), quota.Duration(st.Wait), quota.Duration(st.Reset)
+			d.source, d.index, d.at, d.cost, d.plan, d.key = fromStore, uint8(index), now, cost, p, key
+			return nil
+		}
 	}
-	return d, err
+	var call storeCall
+	err := l.decide(ctx, d, &call, key, cost, take)
+	if len(l.hooks) > 0 {
+		l.emit(ctx, outcomeOf(d, err), d, cost, call, err)
+	}
+	return err
 }
 
 // Peek returns what Allow would decide, and charges nothing: Remaining still

@@ -34,6 +34,32 @@ func (r *Rule) refill(s State, now int64, held span) State {
 	return s
 }
 
+// tokensIn returns the tokens that a bucket gains in parts/Tokens microseconds, rounded up.
+func (r *Rule) tokensIn(parts int64) int64 {
+	if parts > r.Ticks {
+		return (parts + r.Ticks - 1) / r.Ticks
+	}
+	return min(parts, 1)
+}
+
+// drain takes from a bucket what it gains in t.
+func (r *Rule) drain(s State, t span) State {
+	s.A, s.B = s.A+t.whole, s.B+t.part
+	if s.B >= r.Tokens {
+		s.A, s.B = s.A+1, s.B-r.Tokens
+	}
+	return s
+}
+
+// filledTo returns when a bucket holds what it gains in t.
+func (r *Rule) filledTo(s State, t span) int64 {
+	at, part := s.A-r.fill.whole+t.whole, s.B-r.fill.part+t.part
+	if part > r.Tokens {
+		return at + 2
+	}
+	return at + min(max(part, 0), 1)
+}
+
 func (r *Rule) advance(s State, now int64) State {
 	if r.Algorithm == TokenBucket {
 		return r.refill(s, now, span{})
@@ -58,10 +84,7 @@ func (r *Rule) used(s State, now int64) int64 {
 	switch r.Algorithm {
 	case TokenBucket:
 		n, rest := mulDiv(s.A-now, r.Tokens, r.Ticks)
-		if rest += s.B; rest > r.Ticks {
-			return n + ceilDiv(rest, r.Ticks)
-		}
-		return n + min(rest, 1)
+		return n + r.tokensIn(rest+s.B)
 	case FixedWindow:
 		return s.B
 	default:
@@ -75,11 +98,7 @@ func (r *Rule) charge(s State, now, n int64) State {
 		s.B = min(s.B+n, ceiling)
 		return s
 	}
-	t := r.timeFor(n)
-	s.A, s.B = s.A+t.whole, s.B+t.part
-	if s.B >= r.Tokens {
-		s.A, s.B = s.A+1, s.B-r.Tokens
-	}
+	s = r.drain(s, r.timeFor(n))
 	s.A = min(s.A, now+ceiling)
 	return s
 }
@@ -114,15 +133,7 @@ func (r *Rule) refundable(s State, now, at int64) bool {
 func (r *Rule) readyAt(s State, n int64) int64 {
 	switch r.Algorithm {
 	case TokenBucket:
-		t := r.timeFor(n)
-		at := s.A - r.fill.whole + t.whole
-		switch part := s.B - r.fill.part + t.part; {
-		case part > r.Tokens:
-			return at + 2
-		case part > 0:
-			return at + 1
-		}
-		return at
+		return r.filledTo(s, r.timeFor(n))
 	case FixedWindow:
 		return s.A + r.Period
 	default:
@@ -153,7 +164,11 @@ func (r *Rule) Used(s State, now int64) int64 { return r.used(r.advance(s, now),
 // Take decides one request at a limit that is not a sliding log, and changes
 // state only if it charges. It is Book.Take for a key with that one limit.
 func (r *Rule) Take(state *State, now, cost int64, peek bool) Standing {
-	n, s := r.Of(Request(cost)), r.advance(*state, now)
+	n, s := r.Of(Request(cost)), *state
+	if r.Algorithm == TokenBucket && n == 1 && !peek {
+		return r.takeToken(state, now)
+	}
+	s = r.advance(s, now)
 	st := Standing{Room: r.Capacity - r.used(s, now)}
 	if st.Room < n {
 		st.Wait = r.readyAt(s, n) - now
@@ -163,4 +178,17 @@ func (r *Rule) Take(state *State, now, cost int64, peek bool) Standing {
 	}
 	st.Reset = max(r.WholeAt(s)-now, 0)
 	return st
+}
+
+// takeToken is Take for the commonest request, in parts that the compiler inlines.
+func (r *Rule) takeToken(state *State, now int64) Standing {
+	s := r.refill(*state, now, span{})
+	n, rest := mulDiv(s.A-now, r.Tokens, r.Ticks)
+	room := r.Capacity - n - r.tokensIn(rest+s.B)
+	if room < 1 {
+		return Standing{Room: room, Reset: s.A + min(s.B, 1) - now, Wait: r.filledTo(s, r.step) - now}
+	}
+	s = r.drain(s, r.step)
+	*state = s
+	return Standing{Room: room - 1, Reset: s.A + min(s.B, 1) - now}
 }

@@ -204,8 +204,6 @@ func mulDiv(a, b, c int64) (quotient, rest int64) {
 	return int64(q), int64(r)
 }
 
-func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }
-
 func gcd(a, b int64) int64 {
 	for b != 0 {
 		a, b = b, a%b

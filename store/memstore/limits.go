@@ -2,8 +2,8 @@ package memstore
 
 import (
 	"context"
-	"hash/maphash"
 
+	"github.com/weir/weir/internal/limittable"
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
@@ -20,86 +20,24 @@ func (s *Store) LimitFeatures() store.LimitFeatures {
 
 // Take implements [store.Limiter].
 func (s *Store) Take(_ context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	t, set := s.limits, (*quota.Set)(req.Limits)
-	hash := maphash.String(t.seed, req.Key) ^ set.Space()
-	shard, now := t.lock(hash)
-
-	var (
-		index int
-		st    quota.Standing
-		err   error
-	)
-	e, rules := shard.find(hash), set.Rules()
-	if e != nil && len(rules) == 1 && e.holds(&rules[0]) {
-		st = rules[0].Take(&e.state, now, req.Cost, req.Peek)
-	} else {
-		index, st, err = t.take(shard, e, hash, set, now, req.Cost, req.Peek)
+	index, st, now, err := limittable.Of(s).Take((*quota.Set)(req.Limits), req.Key, req.Cost, req.Peek)
+	if err != nil {
+		return store.TakeResult{}, err
 	}
-	t.unlock(shard, now)
-
 	return store.TakeResult{
-		Allowed: st.Wait == 0 && err == nil, Limit: index, Remaining: max(st.Room, 0),
+		Allowed: st.Wait == 0, Limit: index, Remaining: max(st.Room, 0),
 		RetryAfter: quota.Duration(st.Wait), ResetAfter: quota.Duration(st.Reset), UnixMicro: now,
-	}, err
-}
-
-// take decides for a key that is new, has several limits, or has a sliding log.
-func (t *limitTable) take(shard *limitShard, e *entry, hash uint64, set *quota.Set, now, cost int64, peek bool) (int, quota.Standing, error) {
-	added := entry{hash: hash}
-	if r := &set.Rules()[0]; e == nil && len(set.Rules()) == 1 && r.Algorithm != quota.SlidingLog {
-		added.rule = r
-		st := r.Take(&added.state, now, cost, peek)
-		return 0, st, t.add(shard, added, now)
-	}
-
-	n := int64(1)
-	if peek {
-		n = 0
-	}
-	var buf [4]quota.Standing
-	_, standings := bookOf(e, &added).Take(buf[:0], set, now, cost, n)
-	index, st := quota.Tightest(standings)
-	if e == nil {
-		return index, st, t.add(shard, added, now)
-	}
-	return index, st, nil
-}
-
-// bookOf returns e's book, or gives added one if e is nil.
-func bookOf(e, added *entry) *quota.Book {
-	if e != nil {
-		return e.widen()
-	}
-	added.book = new(quota.Book)
-	return added.book
+	}, nil
 }
 
 // Settle implements [store.Limiter].
 func (s *Store) Settle(_ context.Context, req store.Settlement) error {
-	t, set := s.limits, (*quota.Set)(req.Limits)
-	hash := maphash.String(t.seed, req.Key) ^ set.Space()
-	shard, now := t.lock(hash)
-	defer t.unlock(shard, now)
-
-	e, added := shard.find(hash), entry{hash: hash}
-	bookOf(e, &added).Settle(set, now, req.UnixMicro, quota.Amount{Cost: req.Cost, Requests: req.Requests})
-	if e == nil {
-		added.narrow()
-		return t.add(shard, added, now)
-	}
-	e.narrow()
-	return nil
+	return limittable.Of(s).Settle((*quota.Set)(req.Limits), req.Key, req.UnixMicro, quota.Amount{Cost: req.Cost, Requests: req.Requests})
 }
 
 // Reset implements [store.Limiter].
 func (s *Store) Reset(_ context.Context, req store.ResetRequest) error {
-	t := s.limits
-	hash := maphash.String(t.seed, req.Key) ^ quota.Space(req.Name)
-	shard, now := t.lock(hash)
-	defer t.unlock(shard, now)
-	if shard.delete(hash) {
-		t.keys.Add(-1)
-	}
+	limittable.Of(s).Reset(req.Name, req.Key)
 	return nil
 }
 
@@ -115,5 +53,6 @@ type LimitStats struct {
 
 // LimitStats returns the current figures.
 func (s *Store) LimitStats() LimitStats {
-	return LimitStats{Keys: int(s.limits.keys.Load()), Dropped: s.limits.dropped.Load()}
+	keys, dropped := limittable.Of(s).Stats()
+	return LimitStats{Keys: int(keys), Dropped: dropped}
 }

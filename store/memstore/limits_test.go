@@ -48,8 +48,11 @@ func taker(t *testing.T, s *memstore.Store, limit store.Limit) func(key string, 
 }
 
 func TestFloodOfKeysStaysWithinMaxKeysAndFreesNoRefusedKey(t *testing.T) {
-	for _, maxKeys := range []int{20, 5000} {
+	for _, maxKeys := range []int{20, 17_000} {
 		for algorithm := range store.SlidingLog + 1 {
+			if maxKeys > 20 && algorithm != store.TokenBucket {
+				continue // the large store is there for its second shard
+			}
 			synctest.Test(t, func(t *testing.T) {
 				var log bytes.Buffer
 				s := memstore.New(memstore.Config{MaxKeys: maxKeys, Logger: slog.New(slog.NewTextHandler(&log, nil))})

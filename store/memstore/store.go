@@ -3,6 +3,8 @@ package memstore
 import (
 	"log/slog"
 	"time"
+
+	"github.com/weir/weir/internal/limittable"
 )
 
 // Config configures a Store. The zero value is ready to use.
@@ -29,10 +31,12 @@ type Config struct {
 // Store keeps limits, slots and records in this process. It is safe for
 // concurrent use, and one Store can serve any number of limiters and runners.
 type Store struct {
-	limits  *limitTable
+	limitHolder
 	slots   *slotTable
 	records *recordTable
 }
+
+type limitHolder = limittable.Holder
 
 // New returns an empty Store. It starts no goroutine and needs no Close.
 func New(cfg Config) *Store {
@@ -45,5 +49,8 @@ func New(cfg Config) *Store {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.Default()
 	}
-	return &Store{limits: newLimitTable(cfg), slots: newSlotTable(cfg), records: newRecordTable(cfg)}
+	return &Store{
+		limitHolder: limittable.Hold(limittable.New(cfg.MaxKeys, cfg.Now, cfg.Logger)),
+		slots:       newSlotTable(cfg), records: newRecordTable(cfg),
+	}
 }

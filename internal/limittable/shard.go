@@ -1,4 +1,4 @@
-package memstore
+package limittable
 
 import (
 	"math/bits"
@@ -68,9 +68,9 @@ func (e *entry) spent(now int64) (l level) {
 	return l
 }
 
-// A limitShard is a chained hash table over one dense slice, which keeps a key
+// A shard is a chained hash table over one dense slice, which keeps a key
 // small and makes sweeping and shrinking plain loops. mu guards all of it.
-type limitShard struct {
+type shard struct {
 	mu       sync.Mutex
 	lastTick int64
 	heads    []uint32 // 1 + the index of each chain's first entry; a power of two long
@@ -83,7 +83,7 @@ type limitShard struct {
 	_ [48]byte // keeps two shards' locks out of one cache line
 }
 
-func (s *limitShard) find(hash uint64) *entry {
+func (s *shard) find(hash uint64) *entry {
 	if len(s.heads) == 0 {
 		return nil
 	}
@@ -97,10 +97,10 @@ func (s *limitShard) find(hash uint64) *entry {
 	return nil
 }
 
-func (s *limitShard) head(hash uint64) *uint32 { return &s.heads[hash&uint64(len(s.heads)-1)] }
+func (s *shard) head(hash uint64) *uint32 { return &s.heads[hash&uint64(len(s.heads)-1)] }
 
 // link returns the pointer that leads to the entry at index i.
-func (s *limitShard) link(i int) *uint32 {
+func (s *shard) link(i int) *uint32 {
 	p := s.head(s.entries[i].hash)
 	for int(*p) != i+1 {
 		p = &s.entries[*p-1].next
@@ -108,7 +108,7 @@ func (s *limitShard) link(i int) *uint32 {
 	return p
 }
 
-func (s *limitShard) insert(e entry) {
+func (s *shard) insert(e entry) {
 	if len(s.entries) == cap(s.entries) {
 		s.resize()
 	}
@@ -119,7 +119,7 @@ func (s *limitShard) insert(e entry) {
 }
 
 // remove takes out the entry at index i, and moves the last one into its place.
-func (s *limitShard) remove(i int) {
+func (s *shard) remove(i int) {
 	*s.link(i) = s.entries[i].next
 	last := len(s.entries) - 1
 	if i != last {
@@ -131,7 +131,7 @@ func (s *limitShard) remove(i int) {
 }
 
 // delete takes out the entry with this hash, and reports whether there was one.
-func (s *limitShard) delete(hash uint64) bool {
+func (s *shard) delete(hash uint64) bool {
 	if s.find(hash) == nil {
 		return false
 	}
@@ -144,10 +144,11 @@ func (s *limitShard) delete(hash uint64) bool {
 }
 
 // resize leaves room for an eighth more entries.
-func (s *limitShard) resize() {
+func (s *shard) resize() {
 	n := len(s.entries)
 	s.entries = append(make([]entry, 0, n+n/8+4), s.entries...)
-	if size := 1 << bits.Len(uint(cap(s.entries)-1)); size != len(s.heads) {
+	// Chains are kept very short while that takes little memory.
+	if size := 1 << bits.Len(uint(cap(s.entries)+min(3*cap(s.entries), 4096)-1)); size != len(s.heads) {
 		s.heads = make([]uint32, size)
 		for i := range s.entries {
 			head := s.head(s.entries[i].hash)
@@ -157,7 +158,7 @@ func (s *limitShard) resize() {
 }
 
 // sweep removes the keys whose allowance is whole, and returns how many.
-func (s *limitShard) sweep(now int64) int {
+func (s *shard) sweep(now int64) int {
 	before := len(s.entries)
 	for i := before - 1; i >= 0; i-- {
 		if s.entries[i].keepUntil() <= now {
@@ -173,7 +174,7 @@ func (s *limitShard) sweep(now int64) int {
 // evict removes a key that is as near to a whole allowance as any was in the
 // hand's last lap, or any added since, and returns its level.
 // The shard must not be empty. At worst the hand goes round twice.
-func (s *limitShard) evict(now int64) level {
+func (s *shard) evict(now int64) level {
 	for ; ; s.hand++ {
 		if s.hand >= len(s.entries) {
 			s.hand, s.bar, s.low = 0, s.low, spentOut
@@ -190,6 +191,6 @@ func (s *limitShard) evict(now int64) level {
 
 // noteAdded keeps the bar at or below a new key's level, so that no key that has
 // spent more goes before it.
-func (s *limitShard) noteAdded(spent level) {
+func (s *shard) noteAdded(spent level) {
 	s.bar, s.low = min(s.bar, spent), min(s.low, spent)
 }
