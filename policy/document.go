@@ -24,9 +24,9 @@ type section[T any] struct {
 
 // A block is one plan, rule or target: what a reload takes or sets aside whole.
 type block[T any] struct {
-	id    string
-	at    value
-	value *T // nil if it is set aside
+	id, name string
+	at       value
+	value    *T // nil if it is set aside
 }
 
 func documentFields() []field[document] {
@@ -53,9 +53,8 @@ func (r *reader) document(src source) *document {
 	if !ok {
 		return nil
 	}
-	// These entries are read again below, which reports their problems.
-	top := (&reader{}).entries(root, "", fold)
-	if !r.expect(root, yaml.MappingNode, `a mapping with "version: 1", and plans, rules or targets`) || !r.version(root, top) {
+	top := r.entries(root, `a mapping with "version: 1", and plans, rules or targets`, fold)
+	if r.failures > 0 || !r.version(root, top) {
 		return nil
 	}
 	d := new(document)
@@ -75,7 +74,7 @@ func (r *reader) document(src source) *document {
 
 func (r *reader) version(root value, top []entry) bool {
 	for _, e := range top {
-		if fold(e.name) != "version" {
+		if e.id != "version" {
 			continue
 		}
 		const mend = `"version: 1", the only version that this program reads`
@@ -100,7 +99,7 @@ func readSection[T any](r *reader, v value, example string, fields []field[T], i
 		return s
 	}
 	for _, e := range entries {
-		b, before := &block[T]{id: id(e.name), at: e.value}, r.failures
+		b, before := &block[T]{id: e.id, name: e.name, at: e.value}, r.failures
 		if first := s.byID[b.id]; first != nil {
 			r.failTwice(e.value, first.at)
 			first.value = nil

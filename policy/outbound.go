@@ -34,7 +34,8 @@ func newOutbound(env *environment, cfg *Config) *outbound {
 	}
 }
 
-// apply gives the client the program's targets and those of s, in one step or not at all.
+// apply gives the client the program's targets and those of s, in one step or not at
+// all. It comes before s is in force.
 func (o *outbound) apply(s *snapshot) error {
 	if o.client == nil {
 		if len(s.targets) > 0 {
@@ -56,6 +57,9 @@ func (o *outbound) apply(s *snapshot) error {
 			order = append(order, id)
 		}
 		byID[id], inUse[id] = e.ready(), e
+		if e.cap != nil {
+			s.targetCaps = append(s.targetCaps, e.cap)
+		}
 	}
 	targets := make([]retryclient.Target, len(order))
 	for i, id := range order {
@@ -108,13 +112,4 @@ func (e equipped) ready() retryclient.Target {
 		t.Cap = e.cap
 	}
 	return t
-}
-
-func (o *outbound) caps() (caps []*ratelimit.Cap) {
-	for _, e := range o.inUse {
-		if e.cap != nil {
-			caps = append(caps, e.cap)
-		}
-	}
-	return caps
 }

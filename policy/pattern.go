@@ -164,6 +164,9 @@ func (p pattern) conflicts(q pattern) bool {
 	return p.host == q.host && p.overlaps(q) && p.covers(q) == q.covers(p)
 }
 
+// contains reports whether q is a narrower route than p.
+func (p pattern) contains(q pattern) bool { return p.host == q.host && p.overlaps(q) && p.covers(q) }
+
 func (p pattern) overlaps(q pattern) bool {
 	if len(p.segments) > len(q.segments) {
 		p, q = q, p

@@ -93,7 +93,7 @@ func TestProblemsOfTheFile(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                     `: the file is empty; write "version: 1"`,
 		"rules: {}":                            `:1:1: version: the version is missing; add "version: 1"`,
-		"versoin: 1\nrules: {}":                `did you mean "version"?`,
+		"vversion: 1\nrules: {}":               `did you mean "version"?`,
 		"rules: {}\nversion: 2":                `:2:1: version: unknown version "2"`,
 		v:                                      `no plans, rules or targets; …"rules: {}"`,
 		v + "rule: {}":                         `:2:1: rule: unknown field "rule"; did you mean "rules"?`,

@@ -27,6 +27,7 @@ type value struct {
 // An entry is a value in a mapping. It is reported at its name.
 type entry struct {
 	name string
+	id   string // the same for every spelling of name
 	value
 }
 
@@ -84,7 +85,7 @@ func (r *reader) expect(v value, kind yaml.Kind, want string) bool {
 }
 
 // entries returns a mapping's own entries, and then those that it merges in with
-// "<<" and does not override. id says which names are the same.
+// "<<" and does not override. id gives a name's one spelling.
 func (r *reader) entries(v value, want string, id func(string) string) []entry {
 	if !r.expect(v, yaml.MappingNode, want) {
 		return nil
@@ -96,12 +97,15 @@ func (r *reader) entries(v value, want string, id func(string) string) []entry {
 		switch {
 		case key.Kind != yaml.ScalarNode:
 			r.fail(child, "a name must be text", "put it in quotes")
+		case key.Style == 0 && strings.HasSuffix(key.Value, `"`) && (strings.HasPrefix(key.Value, "//") || strings.HasPrefix(key.Value, "/*")):
+			// In JSON, YAML takes such a comment for the start of the next name.
+			r.fail(child, "this is not how a comment is written", fmt.Sprintf("start the comment on line %d with #, or remove it", key.Line))
 		case key.Value == "<<":
 			merges = append(merges, r.items(child)...)
 		default:
 			name := tidy(key.Value)
 			child.path = childPath(v.path, name)
-			all = append(all, entry{name, child})
+			all = append(all, entry{name, id(name), child})
 		}
 	}
 	if len(merges) == 0 {
@@ -109,13 +113,13 @@ func (r *reader) entries(v value, want string, id func(string) string) []entry {
 	}
 	seen := map[string]bool{}
 	for _, e := range all {
-		seen[id(e.name)] = true
+		seen[e.id] = true
 	}
 	for _, m := range merges {
 		m.path = v.path
-		merged := slices.DeleteFunc(r.entries(m, `an alias of a mapping, as in "<<: *defaults"`, id), func(e entry) bool { return seen[id(e.name)] })
+		merged := slices.DeleteFunc(r.entries(m, `an alias of a mapping, as in "<<: *defaults"`, id), func(e entry) bool { return seen[e.id] })
 		for _, e := range merged {
-			seen[id(e.name)] = true
+			seen[e.id] = true
 		}
 		all = append(all, merged...)
 	}

@@ -158,6 +158,15 @@ func TestNewRuleThatConflictsWithAKeptOneWaits(t *testing.T) {
 	g.wantLimit("9", "POST /login")
 }
 
+func TestNewExemptionWaitsForTheNewRuleBelowIt(t *testing.T) {
+	g := newRig(t, rules("/v1/: {limits: 7/day}"))
+	g.reloadBroken(rules("/v1/: {limits: 8/day}", "/v1/public/: {limits: unlimited}", "POST /v1/public/login: {limts: 1/day}",
+		"/v1/docs/: {limits: unlimited}", "/: {limits: 9/day}"))
+	for line, limit := range map[string]string{"POST /v1/public/login": "8", "/v1/docs/a": "", "/other": "9"} {
+		g.wantLimit(limit, line)
+	}
+}
+
 func TestUnusableFileChangesNothing(t *testing.T) {
 	g := newRig(t, rules("/: {limits: 7/day}"))
 	g.outcomes()

@@ -168,7 +168,7 @@ func (r *reader) checkRules(d *document) {
 		}
 		u.planAt = value{} // or the rule would keep the file's nodes alive
 		if i := slices.IndexFunc(patterns, u.pattern.conflicts); i >= 0 {
-			r.failConflict(b.at, fmt.Sprintf("%s on line %d", quote(checked[i].id), checked[i].at.place.Line))
+			r.failConflict(b.at, fmt.Sprintf("%s on line %d", quote(checked[i].name), checked[i].at.place.Line))
 			b.value, checked[i].value = nil, nil
 		}
 		checked, patterns = append(checked, b), append(patterns, u.pattern)

@@ -4,7 +4,10 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
+
+	"github.com/weir/weir/ratelimit"
 )
 
 // A snapshot is a whole policy. A request uses one from start to end. It holds no
@@ -15,6 +18,7 @@ type snapshot struct {
 	targets map[string]*target
 
 	targetOrder []string // of two targets with one URL, the first gets its requests
+	targetCaps  []*ratelimit.Cap
 
 	all, enforced routes // with and without the shadow rules
 
@@ -25,28 +29,14 @@ type snapshot struct {
 // problems is laid over it, block by block, so that nothing goes missing.
 func (r *reader) next(last *snapshot, d *document) *snapshot {
 	s := &snapshot{plans: map[string]*plan{}, rules: map[string]*rule{}, targets: map[string]*target{}}
-	var kept []*rule
 	if r.failures > 0 {
 		maps.Copy(s.plans, last.plans)
 		maps.Copy(s.rules, last.rules)
 		maps.Copy(s.targets, last.targets)
 		s.targetOrder = slices.Clone(last.targetOrder)
-		for _, id := range slices.Sorted(maps.Keys(last.rules)) {
-			kept = append(kept, last.rules[id])
-		}
 	}
 	overlay(r, s.plans, d.plans, func(*block[plan]) bool { return true })
-	overlay(r, s.rules, d.rules, func(b *block[rule]) bool {
-		u := b.value
-		if u.plan == autoPlan && len(s.plans) == 0 || u.plan != autoPlan && u.plan != "" && s.plans[u.plan] == nil {
-			return false // its plan is new and malformed, which is reported
-		}
-		i := slices.IndexFunc(kept, func(old *rule) bool { return old.id != u.id && old.pattern.conflicts(u.pattern) })
-		if i >= 0 {
-			r.failConflict(b.at, quote(kept[i].route)+", which stays while the file has problems")
-		}
-		return i < 0
-	})
+	r.overlayRules(s, d.rules)
 	r.overlayTargets(s, d.targets)
 	for _, u := range s.rules {
 		if u.dormant {
@@ -68,6 +58,37 @@ func (s *snapshot) match(found []*rule, r *http.Request) []*rule {
 		found = s.enforced.match(found, r)
 	}
 	return found
+}
+
+// overlayRules is overlay, less the rules that would do harm beside those that next
+// has kept, or without those that are set aside.
+func (r *reader) overlayRules(next *snapshot, s section[rule]) {
+	kept := slices.SortedFunc(maps.Values(next.rules), func(a, b *rule) int { return strings.Compare(a.id, b.id) })
+	var absent []pattern // of the rules that are new and set aside
+	for _, b := range s.blocks {
+		if u := b.value; u != nil && u.plan != "" && next.plans[u.plan] == nil && (u.plan != autoPlan || len(next.plans) == 0) {
+			b.value = nil // its plan is new and malformed, which is reported
+		}
+		if b.value == nil && next.rules[b.id] == nil {
+			if p, f := parsePattern(b.name); f == nil {
+				absent = append(absent, p)
+			}
+		}
+	}
+	overlay(r, next.rules, s, func(b *block[rule]) bool {
+		u := b.value
+		if next.rules[b.id] != nil {
+			return true
+		}
+		if i := slices.IndexFunc(kept, func(old *rule) bool { return old.pattern.conflicts(u.pattern) }); i >= 0 {
+			r.failConflict(b.at, quote(kept[i].route)+", which stays while the file has problems")
+			return false
+		}
+		// A new exemption for /public/ must not take /public/login from the rule that
+		// has it today, just because the new rule for that is malformed.
+		return u.kill || u.shadow || !slices.ContainsFunc(absent, u.pattern.contains) ||
+			!slices.ContainsFunc(kept, func(old *rule) bool { return old.pattern.contains(u.pattern) })
+	})
 }
 
 // overlay puts the good blocks that fit into current.

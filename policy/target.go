@@ -76,7 +76,7 @@ func (r *reader) checkTarget(at value, part retryclient.Target) {
 func (r *reader) provider(v value, t *target) {
 	name, ok := r.text(v, "a provider's name")
 	if ok {
-		r.checkName(entry{name, v})
+		r.checkName(entry{name: name, value: v})
 	}
 	t.Provider = strings.ToLower(name)
 	for _, id := range r.env.targetOrder {

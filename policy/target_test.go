@@ -103,6 +103,17 @@ func TestTargetKeepsItsLimitsAndSlotsOverAReload(t *testing.T) {
 	})
 }
 
+func TestShutdownClosesATargetsCap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCaller(t, targets("a: {url: 'http://a.test', concurrency: 1}"))
+		defer c.call("http://a.test", "a.test")()
+		must(t, c.Shutdown(t.Context()))
+		if n := c.client.Targets()[0].Cap.InFlight(); n != 0 {
+			t.Errorf("got %d slots held, want 0", n)
+		}
+	})
+}
+
 func TestFileIsLaidOverTheProgramsTargets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sign := func(out, _ *http.Request) error { out.Header.Set("Authorization", "signed"); return nil }
