@@ -43,10 +43,10 @@ type IPConfig struct {
 // ByIP keys a request by its client's address: "203.0.113.7" for IPv4, and a
 // prefix such as "2001:db8:1:2::/64" for IPv6.
 //
-// If one of chi's ClientIPFrom wrappers has resolved an address, that is the
-// client. Otherwise it is the peer or, if the peer is a trusted proxy, the
-// rightmost address in the header that is not one. What a client puts to the
-// left of that is never read.
+// If one of chi's ClientIPFrom wrappers has resolved an address other than the
+// peer's, that is the client. Otherwise it is the peer or, if the peer is a
+// trusted proxy, the rightmost address in the header that is not one. What a
+// client puts to the left of that is never read.
 func ByIP(cfg IPConfig) KeyFunc {
 	if cfg.IPv6Bits < 0 || cfg.IPv6Bits > 128 {
 		panic(fmt.Sprintf("middleware: IPConfig.IPv6Bits is %d; use 1 to 128, or 0 for 64", cfg.IPv6Bits))
@@ -82,10 +82,13 @@ type ipKeys struct {
 }
 
 func (k *ipKeys) key(r *http.Request) (string, error) {
-	if addr := k.chi.Addr(r.Context()); addr.IsValid() {
-		return k.format(addr.Unmap().WithZone("")), nil
-	}
 	addr, text := parseHop(r.RemoteAddr)
+	if resolved := k.chi.Addr(r.Context()); resolved.IsValid() {
+		// If chi only repeats the peer, that may still be a proxy.
+		if resolved = resolved.Unmap().WithZone(""); resolved != addr {
+			return k.format(resolved), nil
+		}
+	}
 	unix := !addr.IsValid()
 	if unix && !onUnixSocket(r) {
 		return "", missingKey("The request has no client IP address.")

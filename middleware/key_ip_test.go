@@ -124,6 +124,12 @@ func TestByIPUsesTheAddressThatChiResolved(t *testing.T) {
 	}
 }
 
+func TestTrustedProxyIsLookedBehindWhenChiOnlyRepeatsThePeer(t *testing.T) {
+	key := middleware.ByIP(middleware.IPConfig{TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}})
+	h := chimw.ClientIPFromRemoteAddr(showKey(key)(reached))
+	replyTo(t, h, requestFrom("10.0.0.1:1", "X-Forwarded-For", "203.0.113.7")).has("Key", "203.0.113.7")
+}
+
 func TestUntrustedPrivateProxyIsLoggedOnce(t *testing.T) {
 	for _, c := range []struct {
 		name     string

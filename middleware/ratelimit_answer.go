@@ -27,7 +27,8 @@ func NewDecisionWriter(limiter *ratelimit.Limiter, cfg RateLimitConfig) Decision
 // answer writes what the client is told of d, and reports whether the handler may run.
 func (g *rateGate) answer(w http.ResponseWriter, r *http.Request, d *ratelimit.Decision, cost int64, err error) bool {
 	limit, counted := d.Limit()
-	if err != nil && !(counted && !d.Allowed) && !d.Unavailable() {
+	// Some errors come beside a refusal, which is then the answer.
+	if err != nil && (d.Allowed || !counted && !d.Unavailable()) {
 		e := g.faults.public(r, err)
 		if !g.Shadow {
 			g.ErrorWriter.refuse(w, r, e)

@@ -30,10 +30,13 @@ func TestCountStatusRefundsTheOtherResponses(t *testing.T) {
 		handler func(w http.ResponseWriter, hangUp func())
 		left    int64
 	}{
-		"counted":               {func(w http.ResponseWriter, _ func()) { w.WriteHeader(401) }, 4},
-		"counted after a 1xx":   {func(w http.ResponseWriter, _ func()) { w.WriteHeader(103); w.WriteHeader(401) }, 4},
-		"not counted":           {func(w http.ResponseWriter, _ func()) { w.WriteHeader(204) }, 5},
-		"a status sent late":    {func(w http.ResponseWriter, _ func()) { fmt.Fprint(w, "ok"); w.WriteHeader(401) }, 5},
+		"counted": {func(w http.ResponseWriter, _ func()) { w.WriteHeader(http.StatusUnauthorized) }, 4},
+		"counted after a 1xx": {func(w http.ResponseWriter, _ func()) {
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusUnauthorized)
+		}, 4},
+		"not counted":           {func(w http.ResponseWriter, _ func()) { w.WriteHeader(http.StatusNoContent) }, 5},
+		"a status sent late":    {func(w http.ResponseWriter, _ func()) { fmt.Fprint(w, "ok"); w.WriteHeader(http.StatusUnauthorized) }, 5},
 		"an empty 200":          {func(http.ResponseWriter, func()) {}, 5},
 		"a handler that leaves": {func(_ http.ResponseWriter, hangUp func()) { hangUp() }, 4},
 		"a panic":               {func(http.ResponseWriter, func()) { panic(http.ErrAbortHandler) }, 4},

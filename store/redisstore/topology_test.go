@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -46,7 +47,8 @@ func (o topology) replica(t *testing.T, localFirst bool) *redisstore.Store {
 func quotaOn(t *testing.T, s *redisstore.Store, name string, count int64) *ratelimit.Limiter {
 	t.Helper()
 	l, err := ratelimit.New(ratelimit.Config{
-		Name: name, Store: s, Limits: []ratelimit.Limit{{Count: 1, Period: time.Hour, Burst: count}}, Timeout: time.Minute, Logger: topologyLog,
+		Name: name, Store: s, Timeout: time.Minute, Logger: topologyLog,
+		Limits: []ratelimit.Limit{{Count: count, Period: 3650 * 24 * time.Hour, Algorithm: ratelimit.FixedWindow}},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -66,8 +68,9 @@ func runnerOn(t *testing.T, s *redisstore.Store, hooks ...idempotency.Hook) *ide
 }
 
 // conforms runs every suite against the deployment.
-func (o topology) conforms(t *testing.T) {
-	a, b := o.replica(t, false), o.replica(t, false)
+func (o topology) conforms(t *testing.T) { o.conformsOn(t, o.replica(t, false), o.replica(t, false)) }
+
+func (o topology) conformsOn(t *testing.T, a, b *redisstore.Store) {
 	t.Run("limits", func(t *testing.T) {
 		storetest.Limiter(t, func(*testing.T) storetest.LimiterHarness { return storetest.LimiterHarness{Store: a, Replica: b} })
 	})
@@ -77,13 +80,13 @@ func (o topology) conforms(t *testing.T) {
 	t.Run("records", func(t *testing.T) {
 		storetest.Records(t, func(*testing.T) storetest.RecordsHarness { return storetest.RecordsHarness{Store: a, Replica: b} })
 	})
-	t.Run("a waiter wakes", func(t *testing.T) { duplicateWaits(t, a, b, func() {}) })
+	t.Run("a waiter wakes", func(t *testing.T) { duplicateWaits(t, a, b, nil) })
 	t.Run("local first", o.sharesABusyKey)
 }
 
-// duplicateWaits has a duplicate wait on one replica for work on another, with
-// meanwhile run while it waits.
-func duplicateWaits(t *testing.T, first, second *redisstore.Store, meanwhile func()) {
+// duplicateWaits has a duplicate wait on one replica for work on another. If there
+// is an outage meanwhile, it asks again as a client would after a 503.
+func duplicateWaits(t *testing.T, first, second *redisstore.Store, outage func()) {
 	req, asked := idempotency.Request{Scope: "alice", Key: rand.Text()}, make(chan struct{})
 	tellAsked := sync.OnceFunc(func() { close(asked) })
 	waiter := runnerOn(t, second, func(context.Context, idempotency.Event) { tellAsked() })
@@ -91,13 +94,19 @@ func duplicateWaits(t *testing.T, first, second *redisstore.Store, meanwhile fun
 	defer wg.Wait()
 	_, err := runnerOn(t, first).Do(t.Context(), req, func(context.Context) (string, error) {
 		wg.Go(func() {
-			got, err := waiter.Do(t.Context(), req, func(context.Context) (string, error) { return "paid twice", nil })
+			again := func(context.Context) (string, error) { return "paid twice", nil }
+			got, err := waiter.Do(t.Context(), req, again)
+			for deadline := time.Now().Add(3 * time.Minute); outage != nil && errors.Is(err, idempotency.ErrUnavailable) && time.Now().Before(deadline); {
+				time.Sleep(20 * time.Millisecond)
+				got, err = waiter.Do(t.Context(), req, again)
+			}
 			if err != nil || got.Value != "paid" || !got.Replayed {
 				t.Errorf("the duplicate got %+v, %v; want a replay of the first result", got, err)
 			}
 		})
-		<-asked
-		meanwhile()
+		if <-asked; outage != nil {
+			outage()
+		}
 		return "paid", nil
 	})
 	if err != nil {
@@ -105,28 +114,29 @@ func duplicateWaits(t *testing.T, first, second *redisstore.Store, meanwhile fun
 	}
 }
 
-// sharesABusyKey checks that replicas with and without LocalFirst spend one limit
-// exactly, once the credit is back.
+// sharesABusyKey checks that a LocalFirst replica gets credit, and that Redis has
+// counted exactly what it admitted once that is back.
 func (o topology) sharesABusyKey(t *testing.T) {
-	const count, calls = 1_000_000, 500
+	const count = 1_000_000_000
 	name, lender := rand.Text(), o.replica(t, true)
-	limiters := []*ratelimit.Limiter{quotaOn(t, lender, name, count), quotaOn(t, o.replica(t, false), name, count)}
-	var wg sync.WaitGroup
-	for caller := range 4 {
-		wg.Go(func() {
-			for range calls {
-				if d, err := limiters[caller/3].Allow(t.Context(), "busy"); err != nil || !d.Allowed || d.Degraded {
-					t.Errorf("Allow = %v, %v", d, err)
-					return
-				}
+	local, exact := quotaOn(t, lender, name, count), quotaOn(t, o.replica(t, false), name, count)
+	left, deadline := int64(count), time.Now().Add(time.Minute)
+	for lent := false; !lent; {
+		for range 50 {
+			if d, err := local.Allow(t.Context(), "busy"); err != nil || !d.Allowed || d.Degraded {
+				t.Fatalf("Allow = %v, %v", d, err)
 			}
-		})
+		}
+		d, err := exact.Allow(t.Context(), "busy")
+		if left -= 51; err != nil || !d.Allowed || d.Degraded || d.Remaining > left || time.Now().After(deadline) {
+			t.Fatalf("Allow = %v, %v; want less than %d left, with the rest lent", d, err, left)
+		}
+		lent = d.Remaining < left
 	}
-	wg.Wait()
 	if err := lender.Close(); err != nil {
 		t.Fatal(err)
 	}
-	wantLeft(t, limiters[1], "busy", count-4*calls)
+	wantLeft(t, exact, "busy", left)
 }
 
 func wantLeft(t *testing.T, l *ratelimit.Limiter, key string, want int64) {
@@ -145,10 +155,10 @@ func TestSentinelThroughAFailover(t *testing.T) {
 	t.Parallel()
 	set := redistest.StartSentinelSet(t, smallestUser()...)
 	o := topology{Addrs: set.Addrs(), MasterName: redistest.MasterName}
-	t.Run("before", o.conforms)
+	a, b := o.replica(t, false), o.replica(t, false)
+	t.Run("before", func(t *testing.T) { o.conformsOn(t, a, b) })
 
-	a, b := o.replica(t, false), o.asSmallestUser().replica(t, true)
-	limiters := []*ratelimit.Limiter{quotaOn(t, a, "api", 10), quotaOn(t, b, "api", 10)}
+	limiters := []*ratelimit.Limiter{quotaOn(t, a, "api", 10), quotaOn(t, o.asSmallestUser().replica(t, true), "api", 10)}
 	for _, l := range limiters {
 		if d, err := l.AllowN(t.Context(), "k", 3); err != nil || !d.Allowed || d.Degraded {
 			t.Fatalf("AllowN = %v, %v", d, err)
@@ -163,7 +173,7 @@ func TestSentinelThroughAFailover(t *testing.T) {
 		}
 		wantLeft(t, l, "k", 4)
 	}
-	t.Run("after", o.conforms)
+	t.Run("after", func(t *testing.T) { o.conformsOn(t, b, a) })
 }
 
 // smallestACL is what docs/redis.md gives, and clusterACL what it adds for a Cluster.
