@@ -1,5 +1,6 @@
 // Package recordtest checks concurrent histories of a record store against a
-// model. It is apart from storetest, which links only the standard library.
+// model, and injects store faults. It is apart from storetest, which links only
+// the standard library.
 package recordtest
 
 import (
