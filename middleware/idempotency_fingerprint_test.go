@@ -166,7 +166,7 @@ func TestBodyIsReadUpToItsLimitBeforeAnyClaim(t *testing.T) {
 				{limit + 1, true, "413 request_too_large"}, {limit + 1, false, "413 request_too_large"},
 				{limit, true, fmt.Sprint("200 ", limit, " <nil>")}, {limit, false, fmt.Sprint("200 replayed ", limit, " <nil>")},
 			} {
-				r := a.request("POST /pay", strings.Repeat("x", c.size))
+				r := a.request("POST /pay", strings.Repeat("x", c.size), "Expect: 100-continue") // or its upload races the refusal
 				if !c.declared {
 					r.ContentLength = -1
 				}

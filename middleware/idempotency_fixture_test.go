@@ -103,7 +103,9 @@ func (b *idemBed) serve(s idemSetup, handler http.HandlerFunc) *idemAPI {
 	a.server.Config.Protocols, a.server.Config.ErrorLog = &protocols, log.New(io.Discard, "", 0)
 	a.server.Start()
 	// On a reused connection, net/http would send a keyed request again by itself.
-	a.client = &http.Client{Transport: &http.Transport{Protocols: &protocols, DisableCompression: true, DisableKeepAlives: !b.http2}}
+	a.client = &http.Client{Transport: &http.Transport{
+		Protocols: &protocols, DisableCompression: true, DisableKeepAlives: !b.http2, ExpectContinueTimeout: time.Minute,
+	}}
 	b.Cleanup(func() {
 		a.client.CloseIdleConnections()
 		a.server.Close()
