@@ -233,3 +233,11 @@ func TestMethodThatChiWasToldToRouteByIsMatched(t *testing.T) {
 	g.handler = chiApplication([]wrapper{override, g.Wrap}, nil)
 	g.wantLimit("1000000", "GET /login")
 }
+
+func TestExtensionThatURLFormatCutIsIgnoredInASubRouter(t *testing.T) {
+	g := newRig(t, roomyRules("POST /admin/keys"))
+	g.handler = chiApplication([]wrapper{chimw.URLFormat}, []wrapper{g.Wrap})
+	g.wantLimit("1000000", "POST /admin/keys.json")
+	g.handler = chiApplication(nil, []wrapper{g.Wrap})
+	g.wantLimit("", "POST /admin/keys.json")
+}
