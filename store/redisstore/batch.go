@@ -140,9 +140,8 @@ func (b *batcher) sendGroups(groups []group) {
 	for i, call := range calls {
 		args[i] = scriptArgs(call)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-	defer cancel()
-	for i, cmd := range b.calls.sendAll(ctx, b.script, args) {
+	// The client's own timeouts end the call, and maxSenders bounds how many can hang.
+	for i, cmd := range b.calls.sendAll(context.Background(), b.script, args) {
 		reply, err := cmd.Int64Slice()
 		if err != nil && !perKey && redis.HasErrorPrefix(err, "CROSSSLOT") {
 			b.perKey.Store(true) // a hosted cluster behind one address; the script did not run

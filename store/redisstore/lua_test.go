@@ -45,6 +45,10 @@ func compareTwins(t *testing.T, client *redis.Client, seeds int) {
 		h := storedClockHarness(t, client)
 		w := &twin{t: t, rng: rand.New(rand.NewPCG(seed, 1)), redis: h.Store.(*redisstore.Store), key: fmt.Sprint("seed ", seed), now: utcMidnight.UnixMicro()}
 		limits := quotatest.Limits(w.rng, 3)
+		if seed%3 == 0 { // one bucket takes the script's short way
+			limits = limits[:1]
+			limits[0].Algorithm = quota.TokenBucket
+		}
 		for range 50 {
 			from := w.rng.IntN(len(limits))
 			set := quotatest.Set(limits[from : from+1+w.rng.IntN(len(limits)-from)]...)
@@ -59,7 +63,9 @@ func compareTwins(t *testing.T, client *redis.Client, seeds int) {
 			case 0:
 				w.settle(set)
 			case 1, 2:
-				grants += w.lease(set)
+				if seed%6 > 0 {
+					grants += w.lease(set)
+				}
 			default:
 				waits += w.take(h.Advance, set)
 			}

@@ -12,6 +12,8 @@ import (
 var (
 	//go:embed limits/clock.lua
 	clockLua string
+	//go:embed limits/plain.lua
+	plainLua string
 	//go:embed limits/counter.lua
 	counterLua string
 	//go:embed limits/meter.lua
@@ -25,7 +27,7 @@ var (
 )
 
 func newLimitScript(clock string) script {
-	return newScript(clock + counterLua + meterLua + bookLua + leaseLua + runLua)
+	return newScript(clock + plainLua + counterLua + meterLua + bookLua + leaseLua + runLua)
 }
 
 var (

@@ -1,11 +1,11 @@
 -- Reading and writing a key. Its value is
 --
---   EXPIRY;ID=UNTIL,A,B,C,TAIL;ID=UNTIL,A,B,C,TAIL...
+--   ID=UNTIL,A,B,C,TAIL;ID=UNTIL,A,B,C,TAIL;...
 --
 -- with an entry for each limit, the one used last at the end.
 
 local MAX_METERS = 64
-local find, sub, match, call = string.find, string.sub, string.match, redis.call
+local find, sub = string.find, string.sub
 
 local function readLeases(m)
   m.leases = {}
@@ -16,7 +16,7 @@ local function readLeases(m)
 end
 
 -- open fills in each rule's meter from key, and returns the time and the entries
--- of other limits that are not yet whole. It returns nothing for a value that it cannot read.
+-- of other limits. It returns nothing for a value that it cannot read.
 local function open(key, meters, now)
   for i = 1, #meters do
     local m = meters[i]
@@ -27,31 +27,30 @@ local function open(key, meters, now)
     if not find(value.err, 'WRONGTYPE', 1, true) then call('GET', key) end
     return
   end
-  if value then
-    local from = find(value, ';', 1, true)
-    local expiry = from and tonumber(sub(value, 1, from - 1))
-    if not expiry then return end
-    -- On Redis the TTL and TIME keep step. A test's miniredis.FastForward moves only the TTL.
-    local ttl = call('PTTL', key)
-    if ttl > 0 and expiry - ttl * 1000 > now + 2000 then now = expiry - ttl * 1000 end
-
-    while from do
-      local _, head, id, keep, a, b, c = find(value, '^;([^=;]+)=(%d+),(%d+),(%d+),(%d+),', from)
-      if not head then return end
-      local to = find(value, ';', head, true)
-      local m = meters[id]
-      if m then
-        m.a, m.b, m.c = a + 0, b + 0, c + 0
-        if (to or #value + 1) > head + 1 then
-          m.tail = sub(value, head + 1, (to or 0) - 1)
-          if m.rule.algorithm ~= LOG then readLeases(m) end
-        end
-      elseif keep + 0 > now then
-        others = others or {}
-        others[#others + 1] = {keep = keep + 0, text = sub(value, from, (to or 0) - 1)}
+  local from, last = 1, 0
+  while value and from <= #value do
+    local _, head, id, keep, a, b, c = find(value, '^([^=;]+)=(%d+),(%d+),(%d+),(%d+),', from)
+    local to = head and find(value, ';', head, true)
+    if not to then return end
+    local m = meters[id]
+    if m then
+      m.a, m.b, m.c = a + 0, b + 0, c + 0
+      if to > head + 1 then
+        m.tail = sub(value, head + 1, to - 1)
+        if m.rule.algorithm ~= LOG then readLeases(m) end
       end
-      from = to
+    else
+      others = others or {}
+      others[#others + 1] = {keep = keep + 0, text = sub(value, from, to)}
     end
+    if MINIREDIS then last = max(last, keep + 0) end
+    from = to + 1
+  end
+  -- A test's FastForward moves TTLs but not TIME, so there the TTL tells the time.
+  if MINIREDIS and value then
+    local ttl = call('PTTL', key)
+    local implied = last + 999 - ttl * 1000
+    if ttl > 0 and implied > now + 2000 then now = implied end
   end
   for i = 1, #meters do advance(meters[i], now) end
   return now, others
@@ -59,9 +58,10 @@ end
 
 local function save(key, meters, others, now)
   local text, last = '', now
-  if others then
-    for i = max(#others + #meters - MAX_METERS, 0) + 1, #others do
-      text, last = text .. others[i].text, max(last, others[i].keep)
+  local places = MAX_METERS - #meters
+  for i = others and #others or 0, 1, -1 do
+    if others[i].keep > now and places > 0 then
+      text, last, places = others[i].text .. text, max(last, others[i].keep), places - 1
     end
   end
   for i = 1, #meters do
@@ -73,12 +73,10 @@ local function save(key, meters, others, now)
         for j, l in ipairs(m.leases) do rows[j] = format('%s:%d:%d:%d', l.id, l.amount, l.at, l.to) end
         m.tail = table.concat(rows, ' ')
       end
-      text = text .. format(';%s=%d,%d,%d,%d,', m.rule.id, keep, m.a, m.b, m.c) .. m.tail
+      text = text .. format('%s=%d,%d,%d,%d,', m.rule.id, keep, m.a, m.b, m.c) .. m.tail .. ';'
       if keep > last then last = keep end
     end
   end
   if text == '' then return call('DEL', key) end
-  local ttl = last - now + 999
-  ttl = (ttl - ttl % 1000) / 1000
-  call('SET', key, format('%d', now + ttl * 1000) .. text, 'PX', format('%d', ttl))
+  call('SET', key, text, 'PX', format('%d', math.ceil((last - now) / 1000)))
 end

@@ -1,9 +1,8 @@
 -- The arithmetic of buckets and windows. It mirrors internal/quota name for name.
 -- A meter m holds the state a, b and c, and its rule.
 
-local floor, min, max, format = math.floor, math.min, math.max, string.format
+local floor, min, max = math.floor, math.min, math.max
 local BUCKET, FIXED, SLIDING, LOG = 0, 1, 2, 3
-local CEILING = 3000000000000000
 
 -- A double is exact only up to 2^53, so a larger product is built up bit by bit.
 local function mulDiv(a, b, c)

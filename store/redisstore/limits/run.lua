@@ -58,7 +58,7 @@ local function settle(m, now, at, n)
   end
 end
 
-local reply, size, steps = {}, 0, {}
+local steps = {}
 
 -- addStandings describes each limit to a request of this cost that was refused, if there was one.
 local function addStandings(meters, now, cost)
@@ -71,7 +71,7 @@ local function addStandings(meters, now, cost)
   end
 end
 
-for i = 1, #KEYS do
+for i = done + 1, #KEYS do
   local key, step = KEYS[i], steps[ARGV[i]] or parse(ARGV[i])
   steps[ARGV[i]] = step
   local kind, x, y, z, meters = step[1], step[2], step[3], step[4], step[5]

@@ -1,0 +1,59 @@
+-- The commonest step, a take from one token bucket whose key holds nothing else,
+-- is decided here, since defining the functions below takes longer than that does.
+-- From the first step that is not so plain, run.lua takes over.
+--
+-- It counts in parts: a token is `ticks` of them, and a microsecond `tokens`.
+
+local reply, size, done = {0, 0, 0, 0, 0}, 0, 0
+local call, match, format = redis.call, string.match, string.format
+local CEILING = 3000000000000000
+local MINIREDIS = rawget(_G, '_GOPHER_LUA_VERSION')
+
+local text, id, each, n, full, tokens, ticks
+while done < #KEYS and not MINIREDIS do
+  if ARGV[done + 1] ~= text then
+    text = ARGV[done + 1]
+    each, n, id, full, tokens, ticks = match(text, '^t (%d+) (%d+) 0 (b[^,]+),00,(%d+),%d+,(%d+),(%d+);$')
+    if not id then break end
+    each, n, full, tokens, ticks = each * ticks, n + 0, full * ticks, tokens + 0, ticks + 0
+    if full > CEILING then break end
+  end
+
+  local key, missing, seenFull = KEYS[done + 1], 0, nil
+  local value = redis.pcall('GET', key)
+  if value then
+    if type(value) ~= 'string' then break end
+    local stored, a, b, c = match(value, '^([^=]+)=%d+,(%d+),(%d+),(%d+),;$')
+    if stored ~= id then break end
+    missing, seenFull = (a - clock) * tokens + b, c
+    if missing > CEILING then break end
+    if missing <= 0 then missing, seenFull = 0, nil end
+  end
+
+  local admitted, left, wait = n, full - missing, 0
+  if left < each then
+    admitted = 0
+  elseif left < each * n then
+    admitted = (left - left % each) / each
+  end
+  missing, left = missing + admitted * each, left - admitted * each
+  if left < each and (admitted < n or n == 0) then
+    wait = each - left + tokens - 1
+    wait = (wait - wait % tokens) / tokens
+  end
+  local part = missing % tokens
+  local whole = (missing - part) / tokens
+  local reset = part > 0 and whole + 1 or whole
+
+  if admitted > 0 and reset > 0 then
+    value = format('%s=%d,%d,%d,%s,;', id, clock + reset, clock + whole, part, seenFull or format('%d', clock))
+    call('SET', key, value, 'PX', format('%d', math.ceil(reset / 1000)))
+  elseif admitted > 0 then
+    call('DEL', key)
+  end
+  reply[size + 1], reply[size + 2], reply[size + 3] = clock, admitted, (left - left % ticks) / ticks
+  reply[size + 4], reply[size + 5] = reset, wait
+  size, done = size + 5, done + 1
+end
+if done == #KEYS then return reply end
+reply = size > 0 and reply or {}
