@@ -165,6 +165,9 @@ func (b *backlog) soonest(now time.Time) time.Duration {
 		st := quota.Standing{Room: r.Capacity} // of the others, only the best case is known
 		if i == int(d.index) {
 			st = quota.Standing{Room: d.Remaining, Reset: d.ResetAfter.Microseconds()}
+			if len(d.plan.limits) == 1 && r.Of(quota.Request(d.cost)) == d.Remaining+1 {
+				st.Wait = d.RetryAfter.Microseconds()
+			}
 		}
 		micros = max(micros, r.Soonest(st, r.Of(b.want)))
 	}

@@ -123,17 +123,27 @@ func (r *Rule) Before(st Standing, a Amount) Standing {
 
 // Soonest returns a time, in microseconds from st, before which requests that
 // count n in all cannot have passed. Unlike a cost, n may exceed the capacity.
+// st.Wait is the time until there is room for one more, or 0 if that is not known.
 func (r *Rule) Soonest(st Standing, n int64) int64 {
 	if n <= st.Room {
 		return 0
 	}
-	if r.Algorithm == TokenBucket {
-		return max(st.Reset+r.timeFor(n).whole-r.fill.whole-2, 0) // 2 for what was rounded
-	}
-	// A period holds at most Count, and the first may be about to end.
-	periods, _ := mulDiv((n-st.Room-1)/r.Count, r.Period, 1)
-	if r.Algorithm == FixedWindow {
+	const rounding = 2
+	switch r.Algorithm {
+	case TokenBucket:
+		return max(st.Reset+r.timeFor(n).whole-r.fill.whole-rounding, 0)
+	case FixedWindow:
+		periods, _ := mulDiv((n-st.Room-1)/r.Count, r.Period, 1)
 		return st.Reset + periods
+	case SlidingWindow: // out of debt, it frees no faster than a bucket
+		return max(st.Wait+r.timeFor(n-st.Room-1).whole-rounding, 0)
+	}
+	periods, _ := mulDiv((n-1)/r.Count, r.Period, 1)
+	switch last := (n-1)%r.Count + 1; { // its place in the log
+	case last == r.Count:
+		return periods + st.Reset
+	case last > st.Room:
+		return periods + st.Wait
 	}
 	return periods
 }

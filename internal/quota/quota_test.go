@@ -103,6 +103,9 @@ func TestSoonestIsNeverLaterThanAQueueCanPass(t *testing.T) {
 		var book quota.Book
 		r, from := &set.Rules()[0], start+quotatest.Step(rng, set)
 		_, first := book.Take(nil, set, from, quotatest.Cost(rng, set), 1)
+		if first[0].Wait = 0; seed%2 == 0 && !r.PerRequest && first[0].Room < r.Capacity {
+			_, first = book.Take(nil, set, from, first[0].Room+1, 0)
+		}
 		now, total := from, int64(0)
 		for range 6 {
 			cost := quotatest.Cost(rng, set)

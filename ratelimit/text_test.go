@@ -1,0 +1,139 @@
+package ratelimit_test
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/ratelimit"
+)
+
+func TestParseLimitReadsTheSharedCases(t *testing.T) {
+	var cases []struct {
+		Text, Algorithm string
+		Count, Burst    int64
+		PeriodMS        int64  `json:"period_ms"`
+		ErrorNames      string `json:"error_names"`
+	}
+	text, err := os.ReadFile("../testdata/limit-text.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := json.Unmarshal(text, &cases); err != nil {
+		t.Fatal(err)
+	}
+	wording := map[string]string{
+		"that it is empty":                       "it is empty",
+		"the missing period":                     "the period is missing",
+		"the negative count":                     "the count is negative",
+		"the zero period":                        "the period is zero",
+		"the fraction, and suggests 1/2s":        "0.5 is a fraction; write 1/2s",
+		"the separator, which is ambiguous":      "000 is ambiguous",
+		"the unit, and lists those that exist":   `"month" is not a unit; the units are us, ms, s, m, h, d and w`,
+		"that burst belongs to the token bucket": "a burst belongs to the token bucket",
+		"the largest count allowed":              "the largest count allowed is 1000000000000000",
+	}
+	for _, c := range cases {
+		got, err := ratelimit.ParseLimit(c.Text)
+		if c.ErrorNames != "" {
+			if want := wording[c.ErrorNames]; want == "" || err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("ParseLimit(%q): got %v, want an error that names %s", c.Text, err, c.ErrorNames)
+			}
+			continue
+		}
+		if c.Algorithm == "" {
+			c.Algorithm = "token_bucket"
+		}
+		if err != nil || got.Count != c.Count || got.Burst != c.Burst || got.Period.Milliseconds() != c.PeriodMS || got.Algorithm.String() != c.Algorithm {
+			t.Errorf("ParseLimit(%q) = %v, %v; want %+v", c.Text, got, err, c)
+		}
+	}
+}
+
+func TestParseLimitReadsTextAsPeopleTypeIt(t *testing.T) {
+	for text, want := range map[string]string{
+		"\ufeff100/min\r\n":                  "100/min",
+		"100 requests per minute":            "100/min",
+		"100 req/sec,":                       "100/s",
+		"10.0/s":                             "10/s",
+		"+10/s burst:20":                     "10/s burst 20",
+		"3 per 1 hour 30 minutes":            "3/90m",
+		"3/1.5h":                             "3/90m",
+		"1/0.5d":                             "1/12h",
+		"2/week FixedWindow":                 "2/7d fixed_window",
+		"1/250µs":                            "1/250us",
+		"60/min per request Name = Requests": "60/min per_request name=Requests",
+		`5/s name="Paid API", burst 1`:       `5/s burst 1 name="Paid API"`,
+		" Unlimited ":                        "unlimited",
+	} {
+		if got, err := ratelimit.ParseLimit(text); err != nil || got.String() != want {
+			t.Errorf("ParseLimit(%q) = %v, %v; want %s", text, got, err, want)
+		}
+	}
+}
+
+func TestParseLimitNamesWhatIsWrong(t *testing.T) {
+	for text, want := range map[string]string{
+		"100/":                           "the period is missing",
+		"100/60":                         "needs a unit",
+		"10/-1s":                         "the period is negative",
+		"1 000/min":                      "ambiguous",
+		"10/1.500s":                      "ambiguous",
+		"10/s burst 1,000":               "ambiguous",
+		"2,5/min":                        "write 5/2m",
+		"10k/day":                        "whole count",
+		"10/s burst 0":                   "the burst is zero",
+		"10/s burst 2 burst 3":           "given twice",
+		"10/s sliding_log fixed_window":  "given twice",
+		"10/s leaky":                     `cannot read "leaky"`,
+		"10/s, 100/min":                  `cannot read "100/min"`,
+		"1/99999999999d":                 "10 years",
+		"10001/s sliding_log":            "use a sliding window",
+		"1/365d burst 51":                "50 years",
+		"1/s name=é":                     "printable ASCII",
+		strings.Repeat("1", 1000) + "/s": "at most 512 bytes",
+	} {
+		if got, err := ratelimit.ParseLimit(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("ParseLimit(%.40q) = %v, %v; want an error with %q", text, got, err, want)
+		}
+	}
+}
+
+func FuzzLimitSurvivesItsOwnText(f *testing.F) {
+	for _, seed := range []string{"10/s burst 20", `1/333333333ns sliding_log per_request name="a \" b"`, "unlimited name=x", "0/7d name=name"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		limit, err := ratelimit.ParseLimit(text)
+		if err != nil {
+			return
+		}
+		if again, err := ratelimit.ParseLimit(limit.String()); err != nil || again != limit {
+			t.Errorf("%q is written as %q, which reads as %v, %v", text, limit, again, err)
+		}
+	})
+}
+
+func TestLimitWorksAsAFlagAndAJSONField(t *testing.T) {
+	var config struct {
+		Limit    ratelimit.Limit
+		OnOutage ratelimit.Outage
+	}
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.TextVar(&config.Limit, "limit", ratelimit.PerMinute(20), "")
+	if err := flags.Parse([]string{"-limit", "5/15m"}); err != nil || config.Limit != (ratelimit.Limit{Count: 5, Period: 15 * time.Minute}) {
+		t.Errorf("got %v, %v; want 5/15m", config.Limit, err)
+	}
+	if err := json.Unmarshal([]byte(`{"limit": "10 per second", "onOutage": "Refuse"}`), &config); err != nil {
+		t.Fatal(err)
+	}
+	if text, err := json.Marshal(config); err != nil || string(text) != `{"Limit":"10/s","OnOutage":"refuse"}` {
+		t.Errorf("got %s, %v", text, err)
+	}
+	if err := json.Unmarshal([]byte(`{"limit": "ten"}`), &config); err == nil || config.Limit != ratelimit.PerSecond(10) {
+		t.Errorf("bad text gave %v and left %v; want an error and the old limit", err, config.Limit)
+	}
+}
