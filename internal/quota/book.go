@@ -136,6 +136,9 @@ func (r *Rule) Soonest(st Standing, n int64) int64 {
 		periods, _ := mulDiv((n-st.Room-1)/r.Count, r.Period, 1)
 		return st.Reset + periods
 	case SlidingWindow: // out of debt, it frees no faster than a bucket
+		if st.Room > 0 {
+			st.Wait = 0 // spending that room first makes the window fade faster
+		}
 		return max(st.Wait+r.timeFor(n-st.Room-1).whole-rounding, 0)
 	}
 	periods, _ := mulDiv((n-1)/r.Count, r.Period, 1)

@@ -97,7 +97,7 @@ func TestTakingManyEqualsTakingOneByOne(t *testing.T) {
 }
 
 func TestSoonestIsNeverLaterThanAQueueCanPass(t *testing.T) {
-	for seed := range uint64(500) {
+	for seed := range uint64(2000) {
 		rng := rand.New(rand.NewPCG(seed, 4))
 		set := quotatest.Set(quotatest.Limits(rng, 1)...)
 		var book quota.Book
