@@ -58,11 +58,15 @@ func (c *call) guarded() bool {
 
 // admit gets c.pass for out, waiting only if no later target could take the request.
 func (c *call) admit(out *http.Request) Reason {
-	began, wait := time.Now(), !c.hasAlternative()
+	began, wait := c.t.now(), !c.hasAlternative()
 	ctx := c.ctx
 	if wait {
+		limit := c.t.cfg.MaxWait
+		if c.rules.MaxElapsed > 0 {
+			limit = min(limit, c.rules.MaxElapsed-(began-c.start))
+		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, min(c.t.cfg.MaxWait, c.left()))
+		ctx, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 	}
 	var r *refusal
@@ -79,7 +83,7 @@ func (c *call) admit(out *http.Request) Reason {
 		c.pass.ticket, err = c.t.cfg.Breakers.Allow(c.ctx, c.target.forBreaker(c.hostName))
 		r = breakerRefusal(err)
 	}
-	if held := time.Since(began); held >= shortestHold {
+	if held := c.t.now() - began; held >= shortestHold {
 		c.emit(KindHold, held, "")
 	}
 	if r == nil {

@@ -1,11 +1,9 @@
 package retryclient
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"net/http/httptrace"
-	"sync"
 	"time"
 
 	"github.com/weir/weir/headers"
@@ -24,32 +22,31 @@ func (c *call) attempt() Reason {
 	if c.target.Rewrite != nil {
 		c.hostName = hostOf(out.URL)
 	}
-	began := c.start
-	if guarded := c.guarded(); guarded || c.attempts > 0 {
+	began := c.start // good enough, unless anything has come between
+	if guarded := c.guarded(); guarded || c.attempts > 0 || out != c.req {
 		if guarded {
 			if reason := c.admit(out); reason != "" {
 				return reason
 			}
 		}
-		began = time.Now()
+		began = c.t.now()
 	}
 	if c.host == nil {
-		c.host = c.t.hosts.get(c.hostName, began)
-		c.host.budget.Call(began.Sub(c.t.hosts.epoch))
+		c.host = c.t.hosts.call(c.hostName, began)
 	}
 	if c.t.cfg.SendDeadline {
 		tellDeadline(c.ctx, out)
 	}
 	c.attempts++
 	o := Outcome{Request: out, MaybeRunning: c.maybeProcessed}
-	c.send(&o)
+	c.send(&o, began)
 	var ended error
 	if o.Err != nil || o.Response.StatusCode >= 400 {
 		ended = c.ended()
 	}
 	c.judge(&o, ended)
 	if len(c.t.cfg.Hooks) > 0 {
-		c.emit(KindAttempt, time.Since(began), "")
+		c.emit(KindAttempt, c.t.now()-began, "")
 	}
 	if ended != nil && (o.Err != nil || c.last.verdict.Action != Done) {
 		return c.abort(ended)
@@ -58,26 +55,25 @@ func (c *call) attempt() Reason {
 }
 
 // send fills in o, and what the call knows of the request's fate.
-func (c *call) send(o *Outcome) {
-	var (
-		out, answers = o.Request, c.host.answers.Load()
-		ctx          = out.Context()
-		w            *wire
-		f            *flight
-	)
+func (c *call) send(o *Outcome, now time.Duration) {
+	out, ctx, answers := o.Request, c.ctx, c.host.answers.Load()
 	sent := c.t.leaveSilentConnection(c.host, out)
+	if out != c.req {
+		ctx = out.Context()
+	}
+	var w *wire
 	if c.body != nil || !c.idempotent() {
 		w = new(wire)
 		ctx = httptrace.WithClientTrace(ctx, w.trace())
 	}
-	if timeout := c.rules.Timeout(c.start); timeout != schedule.Forever || c.pass != nil {
-		f = newFlight(ctx, sent, timeout, c.body.sending(), c.pass)
-		o.Response, o.Err = f.fly(c.t.cfg.Transport) //nolint:bodyclose // the call owns it
+	upload := c.body.sending()
+	if timeout := c.rules.Timeout(now - c.start); timeout != schedule.Forever || c.pass != nil {
+		f := newFlight(ctx, sent, upload, c.pass)
+		o.Response, o.Err = f.fly(c.t, now, timeout) //nolint:bodyclose // the call owns it
 	} else {
 		if w != nil {
 			sent = sent.WithContext(ctx)
 		}
-		c.body.sending()
 		o.Response, o.Err = roundTrip(c.t.cfg.Transport, sent) //nolint:bodyclose // the call owns it
 	}
 	o.MaybeRunning = o.MaybeRunning || w.resent()
@@ -147,71 +143,4 @@ func roundTrip(inner http.RoundTripper, req *http.Request) (*http.Response, erro
 		resp.Body = http.NoBody
 	}
 	return resp, nil
-}
-
-// A flight is an attempt with a time limit or a slot. Its context and its slots
-// last until the response's body ends; its time limit, until the headers.
-type flight struct {
-	req      http.Request
-	body     responseBody
-	timeout  time.Duration
-	progress *progress // nil if no upload is watched
-
-	mu       sync.Mutex
-	timer    *time.Timer // nil once the headers have come
-	timedOut bool
-}
-
-func newFlight(ctx context.Context, req *http.Request, timeout time.Duration, upload *progress, p *pass) *flight {
-	f := &flight{timeout: timeout, progress: upload}
-	ctx, f.body.cancel = context.WithCancelCause(ctx)
-	f.req, f.body.pass = *req.WithContext(ctx), p
-	return f
-}
-
-func (f *flight) fly(inner http.RoundTripper) (resp *http.Response, err error) {
-	if f.timeout != schedule.Forever {
-		f.mu.Lock()
-		f.timer = time.AfterFunc(f.timeout, f.expire)
-		f.mu.Unlock()
-	}
-	defer func() {
-		switch timedOut := f.land(); {
-		case timedOut:
-			if resp != nil { // it came as the context ended, so its body cannot be read
-				resp.Body.Close()
-			}
-			resp, err = nil, ErrAttemptTimeout
-			f.body.release()
-		case resp == nil || resp.Body == http.NoBody && f.progress == nil:
-			f.body.release()
-		default:
-			f.body.wrap(resp)
-		}
-	}()
-	return roundTrip(inner, &f.req)
-}
-
-func (f *flight) land() (timedOut bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.timer != nil {
-		f.timer.Stop()
-		f.timer = nil
-	}
-	return f.timedOut
-}
-
-func (f *flight) expire() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.timer == nil {
-		return
-	}
-	if stalled, ok := f.progress.stalled(); ok && stalled < f.timeout {
-		f.timer.Reset(f.timeout - stalled)
-		return
-	}
-	f.timedOut = true
-	f.body.cancel(ErrAttemptTimeout)
 }

@@ -23,7 +23,7 @@ type call struct {
 	req      *http.Request
 	ctx      context.Context
 	options  *Options
-	start    time.Time
+	start    time.Duration // on the Transport's clock
 	addedKey string
 	body     *replay // nil without a body
 	home     string  // req's host
@@ -70,9 +70,11 @@ func (c *call) begin() error {
 	if t.cfg.AddIdempotencyKey {
 		c.addedKey = keyToAdd(req)
 	}
-	c.start, c.home = time.Now(), hostOf(req.URL)
+	c.start, c.home = t.now(), hostOf(req.URL)
 	targets := t.targets.Load()
-	c.owner = targets.owner(c.home, req.URL)
+	if len(targets.all) > 0 {
+		c.owner = targets.owner(c.home, req.URL)
+	}
 	first := c.owner
 	if name := c.options.Target; name != "" {
 		named := targets.byName[name]
@@ -185,21 +187,25 @@ func (c *call) nextWait(n int) (time.Duration, Reason) {
 		n = 1
 	}
 	wait, stop := c.rules.Wait(n-1, last.hint, c.left())
-	if stop == "" && !named && !c.host.budget.Retry(time.Since(c.t.hosts.epoch)) {
+	if stop == "" && !named && !c.host.budget.Retry(c.t.now()) {
 		stop = schedule.BudgetSpent
 	}
 	return wait, Reason(stop)
 }
 
-func (c *call) left() time.Duration { return c.rules.Left(c.ctx, c.start) }
+func (c *call) left() time.Duration { return c.rules.Left(c.ctx, c.t.now()-c.start) }
 
 // ended returns why the caller no longer wants an answer, or nil.
 func (c *call) ended() error {
 	if err := c.ctx.Err(); err != nil {
 		return err
 	}
+	cancel := c.req.Cancel //nolint:staticcheck // http.Client's Timeout still closes it, at the context's deadline
+	if cancel == nil {
+		return nil
+	}
 	select {
-	case <-c.req.Cancel: //nolint:staticcheck // http.Client's Timeout still closes it, at the context's deadline
+	case <-cancel:
 		if c.left() <= 0 {
 			return context.DeadlineExceeded
 		}
@@ -227,6 +233,9 @@ func (c *call) skip(reason Reason, err error, retryAfter time.Duration) Reason {
 	c.last = result{err: err}
 	if ended := c.ended(); ended != nil {
 		return c.abort(ended)
+	}
+	if deadline, ok := c.ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return c.abort(context.DeadlineExceeded) // its timer is about to fire
 	}
 	if c.err == nil {
 		c.err = err

@@ -71,11 +71,12 @@ func Classify(o Outcome) Verdict {
 		return classifyError(o.Request, o.Err)
 	}
 	h := o.Response.Header
-	if isReplayed(h) {
+	should, said := shouldRetry(h)
+	if o.Response.StatusCode < 400 && !should || isReplayed(h) {
 		return Verdict{}
 	}
 	v := classifyStatus(&o)
-	if should, said := shouldRetry(h); should {
+	if should {
 		v.Action = Retry
 	} else if said {
 		v.Action = Done

@@ -19,8 +19,8 @@ const (
 )
 
 type hosts struct {
-	epoch  time.Time
 	budget schedule.BudgetRules
+	latest atomic.Pointer[host] // spares a run of calls to one host the lock
 
 	mu         sync.Mutex
 	known      expiring.Map[string, *host]
@@ -28,25 +28,39 @@ type hosts struct {
 }
 
 type host struct {
-	budget  *schedule.Budget
-	answers atomic.Uint64
-	http1   atomic.Bool // its latest answer was HTTP/1, where a timeout ends the connection
-	silent  atomic.Bool // an attempt timed out with no answer to any other meanwhile
+	name     string
+	lookedUp atomic.Int64 // on the Transport's clock
+	budget   *schedule.Budget
+	answers  atomic.Uint64
+	http1    atomic.Bool // its latest answer was HTTP/1, where a timeout ends the connection
+	silent   atomic.Bool // an attempt timed out with no answer to any other meanwhile
 }
 
 func (hs *hosts) init(size int, budget schedule.BudgetRules) {
-	hs.epoch, hs.budget = time.Now(), budget
+	hs.budget = budget
 	hs.known.Max, hs.known.TTL = size, max(stateTTL, budget.Window)
 }
 
-func (hs *hosts) get(name string, now time.Time) *host {
+// call counts a call's first attempt at a host, and returns the host.
+func (hs *hosts) call(name string, now time.Duration) *host {
+	h := hs.latest.Load()
+	if h == nil || h.name != name || now-time.Duration(h.lookedUp.Load()) > time.Second {
+		h = hs.lookUp(name, time.Now())
+		h.lookedUp.Store(int64(now))
+	}
+	h.budget.Call(now)
+	return h
+}
+
+func (hs *hosts) lookUp(name string, now time.Time) *host {
 	hs.mu.Lock()
+	defer hs.mu.Unlock()
 	h, ok := hs.known.Get(name, now)
 	if !ok {
-		h = &host{budget: schedule.NewBudget(hs.budget)}
-		hs.known.Set(strings.Clone(name), h, now) // name is a slice of the whole URL
+		h = &host{name: strings.Clone(name), budget: schedule.NewBudget(hs.budget)} // name is a slice of the whole URL
+		hs.known.Set(h.name, h, now)
 	}
-	hs.mu.Unlock()
+	hs.latest.Store(h)
 	return h
 }
 

@@ -19,8 +19,8 @@ const (
 // A responseBody ends its attempt's context and frees its slots when it ends.
 type responseBody struct {
 	io.ReadCloser
-	cancel context.CancelCauseFunc
-	pass   *pass
+	ctx  attemptContext
+	pass *pass
 }
 
 func (b *responseBody) wrap(resp *http.Response) {
@@ -47,7 +47,7 @@ func (b *responseBody) Close() error {
 }
 
 func (b *responseBody) release() {
-	b.cancel(nil)
+	b.ctx.end(context.Canceled)
 	b.pass.freeSlots()
 }
 
@@ -96,7 +96,7 @@ func drain(ctx context.Context, resp *http.Response, limit time.Duration) (data 
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() {
 		if ours, ok := body.(*responseBody); ok {
-			ours.cancel(nil)
+			ours.ctx.end(context.Canceled)
 		}
 		body.Close()
 	})

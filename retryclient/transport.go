@@ -5,18 +5,21 @@ import (
 	"hash/maphash"
 	"net/http"
 	"sync/atomic"
+	"time"
 )
 
 // A Transport is an http.RoundTripper that retries, paces and fails over. It is
 // safe for concurrent use, and owns no goroutine.
 type Transport struct {
 	cfg        Config
+	epoch      time.Time
 	untargeted target // for requests that belong to no target
 	noOptions  Options
 	targets    atomic.Pointer[targetSet]
 	hosts      hosts
 	pacers     pacers
 	bulkheads  bulkheads
+	watchdog   watchdog
 }
 
 // New returns an http.Client whose Transport is [NewTransport]'s.
@@ -34,10 +37,11 @@ func NewTransport(cfg Config) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{cfg: cfg, untargeted: target{rules: rules}}
+	t := &Transport{cfg: cfg, epoch: time.Now(), untargeted: target{rules: rules}}
 	t.untargeted.chain = []*target{&t.untargeted}
 	t.hosts.init(cfg.MaxHosts, budget)
 	t.pacers.init(cfg.MaxHosts, cfg.MaxWaiters, maphash.MakeSeed())
+	t.watchdog.init(t.epoch)
 	t.bulkheads.maxWaiters = cfg.MaxWaiters
 	if err := t.SetTargets(cfg.Targets); err != nil {
 		return nil, err
@@ -61,6 +65,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return c.finish(c.run())
 }
+
+// now is the time since the epoch, which is half the work of time.Now.
+func (t *Transport) now() time.Duration { return time.Since(t.epoch) }
 
 // CloseIdleConnections passes the call on to Config.Transport, if that has the method.
 func (t *Transport) CloseIdleConnections() {

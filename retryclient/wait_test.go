@@ -134,3 +134,16 @@ func TestWhatIsLeftOfTheDeadlineIsSent(t *testing.T) {
 		wantAll(t, "fields", s.field("X-Request-Timeout-Ms"), "1000", "900", "", "50", "1000", "")
 	})
 }
+
+func TestOneClientTimesOutInRealTimeAndInEachBubble(t *testing.T) {
+	client := newClient(t, step(hang), retryclient.Config{AttemptTimeout: ms, MaxAttempts: 1})
+	check := func(t *testing.T) {
+		together(4, func(int) {
+			want(t, "timed out", errors.Is(get(t.Context(), client).err, retryclient.ErrAttemptTimeout), true)
+		})
+	}
+	check(t)
+	synctest.Test(t, check)
+	synctest.Test(t, check)
+	check(t)
+}

@@ -19,7 +19,12 @@ import (
 
 // stub answers at once. Like a real transport it looks at the context, and gives
 // a new response with headers and a body to close.
-type stub struct{ header http.Header }
+type stub struct {
+	header http.Header
+	// derives makes it derive a context from the request's, as net/http does. That
+	// costs more under a context that can be cancelled, such as a timed attempt's.
+	derives bool
+}
 
 type emptyBody struct{ http.Response }
 
@@ -30,17 +35,23 @@ func (s stub) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := req.Context().Err(); err != nil {
 		return nil, err
 	}
+	if s.derives {
+		_, cancel := context.WithCancel(req.Context())
+		defer cancel()
+	}
 	r := new(emptyBody)
 	r.Response = http.Response{StatusCode: http.StatusOK, ProtoMajor: 1, Header: s.header, Body: r, Request: req}
 	return &r.Response, nil
 }
 
-func contender(ctx context.Context, name string, client *http.Client) compare.Contender {
+func contender(name string, client *http.Client) compare.Contender {
 	return compare.Contender{Name: name, Run: func(_, n int) {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:8080/v1/things", nil)
+		req, err := http.NewRequest(http.MethodGet, "http://127.0.0.1:8080/v1/things", nil)
 		if err != nil {
 			log.Fatal(err)
 		}
+		req.Header.Set("Accept", "application/json")
+		req.Header.Set("Authorization", "Bearer token")
 		for range n {
 			resp, err := client.Do(req)
 			if err != nil || resp.StatusCode != http.StatusOK {
@@ -59,16 +70,17 @@ func weir(cfg retryclient.Config) *http.Client {
 	return client
 }
 
-func measure(ctx context.Context, title string, callers int, judged bool) {
-	inner := stub{http.Header{"Content-Type": {"application/json"}, "Date": {"Thu, 01 Jan 2026 00:00:00 GMT"}, "Content-Length": {"0"}}}
+func measure(title string, callers int, derives bool) {
+	judged := callers == 1 && !derives
+	inner := stub{http.Header{"Content-Type": {"application/json"}, "Date": {"Thu, 01 Jan 2026 00:00:00 GMT"}, "Content-Length": {"0"}}, derives}
 	hashicorp := retryablehttp.NewClient()
 	hashicorp.HTTPClient, hashicorp.Logger = &http.Client{Transport: inner}, nil
 	results := compare.Run(compare.Plan{Callers: callers, Rounds: 21},
-		contender(ctx, "bare", &http.Client{Transport: inner}),
-		contender(ctx, "Weir", weir(retryclient.Config{Transport: inner})),
-		contender(ctx, "Weir", weir(retryclient.Config{Transport: inner, AttemptTimeout: -1})),
-		contender(ctx, "go-retryablehttp", hashicorp.StandardClient()),
-		contender(ctx, "failsafe-go", &http.Client{Transport: failsafehttp.NewRoundTripper(inner, failsafehttp.NewRetryPolicyBuilder().Build())}),
+		contender("bare", &http.Client{Transport: inner}),
+		contender("Weir", weir(retryclient.Config{Transport: inner})),
+		contender("Weir", weir(retryclient.Config{Transport: inner, AttemptTimeout: -1})),
+		contender("go-retryablehttp", hashicorp.StandardClient()),
+		contender("failsafe-go", &http.Client{Transport: failsafehttp.NewRoundTripper(inner, failsafehttp.NewRetryPolicyBuilder().Build())}),
 	)
 	bare := results[0]
 	standard, untimed := results[1].Minus(bare), results[2].Minus(bare)
@@ -87,9 +99,7 @@ func measure(ctx context.Context, title string, callers int, judged bool) {
 }
 
 func main() {
-	measure(context.Background(), "One caller", 1, true)
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	measure(ctx, "One caller with a context that can be cancelled", 1, false)
-	measure(context.Background(), "Eight callers", 8, false)
+	measure("One caller", 1, false)
+	measure("Eight callers", 8, false)
+	measure("One caller, and a stub that derives a context", 1, true)
 }

@@ -10,6 +10,11 @@ func Tick(elapsed, window time.Duration) int64 {
 	return int64(max(elapsed, 0) / max(window/steps, 1))
 }
 
+// End returns the first moment after a tick.
+func End(tick int64, window time.Duration) time.Duration {
+	return time.Duration(tick+1) * max(window/steps, 1)
+}
+
 // A Counter sums the last ten ticks. Its owner guards it with a lock. A tick
 // earlier than the latest counts as the latest.
 type Counter struct {

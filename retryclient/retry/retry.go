@@ -77,7 +77,7 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 }
 
 func (r *Retrier) attempt(ctx context.Context, start time.Time, f func(context.Context) error) error {
-	if timeout := r.rules.Timeout(start); timeout != schedule.Forever {
+	if timeout := r.rules.Timeout(time.Since(start)); timeout != schedule.Forever {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -97,7 +97,7 @@ func (r *Retrier) next(ctx context.Context, start time.Time, attempt int, err er
 	case attempt >= r.rules.MaxAttempts:
 		return 0, AttemptsSpent
 	}
-	wait, stop := r.rules.Wait(attempt-1, hint, r.rules.Left(ctx, start))
+	wait, stop := r.rules.Wait(attempt-1, hint, r.rules.Left(ctx, time.Since(start)))
 	if stop == "" && !r.budget.Retry(time.Since(r.epoch)) {
 		return 0, BudgetSpent
 	}

@@ -133,25 +133,25 @@ func (r *Rules) Wait(n int, hint, left time.Duration) (time.Duration, Stop) {
 }
 
 // Left returns the time until ctx's deadline or the end of MaxElapsed, whichever is first.
-func (r *Rules) Left(ctx context.Context, start time.Time) time.Duration {
+func (r *Rules) Left(ctx context.Context, elapsed time.Duration) time.Duration {
 	left := Forever
 	if deadline, ok := ctx.Deadline(); ok {
 		left = time.Until(deadline)
 	}
 	if r.MaxElapsed > 0 {
-		left = min(left, r.MaxElapsed-time.Since(start))
+		left = min(left, r.MaxElapsed-elapsed)
 	}
 	return left
 }
 
 // Timeout returns the limit on an attempt that starts now, or Forever.
-func (r *Rules) Timeout(start time.Time) time.Duration {
+func (r *Rules) Timeout(elapsed time.Duration) time.Duration {
 	timeout := Forever
 	if r.AttemptTimeout > 0 {
 		timeout = r.AttemptTimeout
 	}
 	if r.MaxElapsed > 0 {
-		timeout = min(timeout, r.MaxElapsed-time.Since(start))
+		timeout = min(timeout, r.MaxElapsed-elapsed)
 	}
 	return timeout
 }
