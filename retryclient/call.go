@@ -70,7 +70,7 @@ func (c *call) begin() error {
 	if t.cfg.AddIdempotencyKey {
 		c.addedKey = keyToAdd(req)
 	}
-	c.start, c.home = t.now(), hostOf(req.URL)
+	c.start, c.home = t.now(), t.hosts.nameOf(req.URL)
 	targets := t.targets.Load()
 	if len(targets.all) > 0 {
 		c.owner = targets.owner(c.home, req.URL)

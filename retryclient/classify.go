@@ -55,7 +55,7 @@ type Verdict struct {
 // Classify is the default classifier, which a replacement can call for the cases
 // that it leaves alone. The first rule that fits decides:
 //
-//   - Idempotent-Replayed: Done.
+//   - A status below 400, or Idempotent-Replayed: Done.
 //   - X-Should-Retry or Stripe-Should-Retry: Retry if true, Done if false.
 //   - 408, 429, 500, 502 to 504, 520 to 524 and 529: Retry.
 //   - 403 or 409 with a wait: Retry.
@@ -71,12 +71,11 @@ func Classify(o Outcome) Verdict {
 		return classifyError(o.Request, o.Err)
 	}
 	h := o.Response.Header
-	should, said := shouldRetry(h)
-	if o.Response.StatusCode < 400 && !should || isReplayed(h) {
+	if o.Response.StatusCode < 400 || isReplayed(h) {
 		return Verdict{}
 	}
 	v := classifyStatus(&o)
-	if should {
+	if should, said := shouldRetry(h); should {
 		v.Action = Retry
 	} else if said {
 		v.Action = Done

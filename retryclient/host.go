@@ -2,6 +2,7 @@ package retryclient
 
 import (
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,7 @@ type hosts struct {
 
 type host struct {
 	name     string
+	plain    bool         // name is its own spelling under either scheme
 	lookedUp atomic.Int64 // on the Transport's clock
 	budget   *schedule.Budget
 	answers  atomic.Uint64
@@ -39,6 +41,14 @@ type host struct {
 func (hs *hosts) init(size int, budget schedule.BudgetRules) {
 	hs.budget = budget
 	hs.known.Max, hs.known.TTL = size, max(stateTTL, budget.Window)
+}
+
+// nameOf is hostOf, and quicker for the latest host.
+func (hs *hosts) nameOf(u *url.URL) string {
+	if h := hs.latest.Load(); h != nil && h.plain && h.name == u.Host {
+		return h.name
+	}
+	return hostOf(u)
 }
 
 // call counts a call's first attempt at a host, and returns the host.
@@ -58,6 +68,7 @@ func (hs *hosts) lookUp(name string, now time.Time) *host {
 	h, ok := hs.known.Get(name, now)
 	if !ok {
 		h = &host{name: strings.Clone(name), budget: schedule.NewBudget(hs.budget)} // name is a slice of the whole URL
+		h.plain = !strings.HasSuffix(name, ":80") && !strings.HasSuffix(name, ":443")
 		hs.known.Set(h.name, h, now)
 	}
 	hs.latest.Store(h)

@@ -52,7 +52,8 @@ func NewTransport(cfg Config) (*Transport, error) {
 // RoundTrip sends req as often as the rules allow. When it gives up it returns
 // the last response, with its body unread, or else an [*Error].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := call{t: t, req: req, ctx: req.Context(), options: &t.noOptions}
+	var c call // a literal would be built aside and copied
+	c.t, c.req, c.ctx, c.options = t, req, req.Context(), &t.noOptions
 	if req.Body != nil && req.Body != http.NoBody {
 		c.body = newReplay(req, t.cfg.MaxBufferedBody)
 	}
