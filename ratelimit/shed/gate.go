@@ -73,10 +73,16 @@ func (g *gate) displaceBelow(now time.Duration, own int) bool {
 	return false
 }
 
+// A run is one request's time in a slot.
+type run struct {
+	admitted, started time.Duration // between them it waited for a CPU
+	succeeded         bool
+}
+
 // finish frees the slot of a request that ran.
-func (g *gate) finish(now, admitted time.Duration, succeeded bool) {
+func (g *gate) finish(now time.Duration, r run) {
 	if g.tuner != nil {
-		g.limit = g.tuner.finished(now, admitted, succeeded, g.inFlight)
+		g.limit = g.tuner.finished(now, r, g.inFlight)
 	}
 	g.free(now)
 }

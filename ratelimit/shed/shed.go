@@ -129,9 +129,9 @@ func (cfg Config) validate() error {
 func (s *Shedder) Do(ctx context.Context, priority Priority, work func(context.Context) error) error {
 	t := ticket{priority: min(max(priority, PriorityLow), PriorityCritical), arrived: s.now()}
 	err := s.admit(ctx, &t)
-	succeeded := false
+	r := run{admitted: t.decided, started: t.decided}
 	if err == nil {
-		defer func() { s.finish(t.decided, succeeded) }()
+		defer func() { s.finish(r) }()
 	}
 	for _, hook := range s.hooks {
 		hook(ctx, Event{Name: s.name, Priority: t.priority, Outcome: t.outcome, Wait: t.decided - t.arrived})
@@ -144,9 +144,10 @@ func (s *Shedder) Do(ctx context.Context, priority Priority, work func(context.C
 		// them. Going to the back of the scheduler's queue lets them arrive and
 		// be counted, and makes that wait a part of the measured latency.
 		runtime.Gosched()
+		r.started = s.now()
 	}
 	err = work(ctx)
-	succeeded = err == nil
+	r.succeeded = err == nil
 	return err
 }
 
@@ -192,10 +193,10 @@ func ended(ctx context.Context) error {
 	return nil
 }
 
-func (s *Shedder) finish(admitted time.Duration, succeeded bool) {
+func (s *Shedder) finish(r run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gate.finish(s.now(), admitted, succeeded)
+	s.gate.finish(s.now(), r)
 }
 
 // giveBack frees a slot in which nothing ran.

@@ -208,7 +208,7 @@ func (s *sim) runUntil(end time.Duration) {
 		if j.priority == PriorityHigh {
 			j.tally.highServed++
 		}
-		s.shedder.gate.finish(s.now, j.decided, true)
+		s.shedder.gate.finish(s.now, run{admitted: j.decided, started: j.decided, succeeded: true})
 		s.dispatch()
 	}
 	s.clock += float64(end-s.now) * s.speed()

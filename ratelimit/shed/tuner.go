@@ -90,18 +90,18 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 }
 
 // finished notes the end of a request, which inFlight still counts, and returns the limit.
-func (t *tuner) finished(now, admitted time.Duration, succeeded bool, inFlight int) int {
+func (t *tuner) finished(now time.Duration, r run, inFlight int) int {
 	t.progress = now
-	latency := max(now-admitted, time.Microsecond).Seconds()
+	latency := max(now-r.admitted, time.Microsecond).Seconds()
 	if t.base == 0 {
 		t.opening.add(latency)
 	}
 	w := &t.window
 	w.track(now, inFlight)
-	if w.departures++; w.samples == 0 && admitted < t.changed {
+	if w.departures++; w.samples == 0 && r.admitted < t.changed {
 		return t.limit
 	}
-	if w.sample(latency, succeeded); !t.ripe(w) {
+	if w.sample(latency, r); !t.ripe(w) {
 		return t.limit
 	}
 	limit := int(min(max(math.Ceil(t.judge(now, w)-0.25), float64(t.min)), float64(t.max)))
@@ -219,7 +219,7 @@ func (t *tuner) pressed(now time.Duration, w *window) float64 {
 
 // probe starts a probe, or takes it lower.
 func (t *tuner) probe(w *window) float64 {
-	t.probeFrom, t.cutFrom = max(t.probeFrom, t.cutFrom, t.limit), 0
+	t.probeFrom = max(t.probeFrom, t.limit)
 	return probeDepth * min(float64(t.limit), w.inFlight())
 }
 
@@ -251,9 +251,9 @@ func (t *tuner) probed(now time.Duration, w *window) float64 {
 	}
 	want := headroom * t.base * max(t.throughput, w.throughput())
 	if change > 1.25 && belowKnee { // the cuts that led here were for nothing
-		want = max(want, min(want*change, float64(t.probeFrom)))
+		want = max(want, min(want*change, float64(max(t.probeFrom, t.cutFrom))))
 	}
-	t.probeFrom, t.probeLoss, t.nextProbe = 0, 0, now+seconds(pause)
+	t.probeFrom, t.cutFrom, t.probeLoss, t.nextProbe = 0, 0, 0, now+seconds(pause)
 	return want
 }
 

@@ -15,6 +15,7 @@ type window struct {
 	start, end        time.Duration
 	samples, served   float64 // served succeeded
 	sum, sumOfSquares float64 // of latency
+	cpuWait           float64 // the part of sum before the work started
 	area              float64 // requests in flight × seconds
 	peakInFlight      int
 }
@@ -29,12 +30,13 @@ func (w *window) track(now time.Duration, inFlight int) {
 	w.end, w.peakInFlight = now, max(w.peakInFlight, inFlight)
 }
 
-func (w *window) sample(latency float64, succeeded bool) {
+func (w *window) sample(latency float64, r run) {
 	w.samples++
-	if succeeded {
+	if r.succeeded {
 		w.served++
 	}
 	w.sum += latency
+	w.cpuWait += (r.started - r.admitted).Seconds()
 	w.sumOfSquares += latency * latency
 }
 
@@ -57,8 +59,12 @@ func (w *window) spread() float64 { return max(w.sumOfSquares*w.samples/(w.sum*w
 // the fast requests of a mix have finished, or the first of a batch.
 func (w *window) representative() bool { return w.sum > 0.8*w.area && w.sum < 1.15*w.area }
 
-// pressed reports whether the limit, rather than demand, set the pace.
-func (w *window) pressed() bool { return 2*w.blocked > w.arrivals || w.arrivals == 0 }
+// pressed reports whether the service, rather than demand, set the pace. When
+// the CPU is full, requests queue for it before they can reach the limit.
+func (w *window) pressed() bool {
+	return 2*w.blocked > w.arrivals || w.arrivals == 0 ||
+		w.cpuWait > 0.75*w.sum && w.cpuWait > minWait.Seconds()*w.samples
+}
 
 // swelling reports whether requests came in clearly faster than they left.
 func (w *window) swelling() bool {
