@@ -133,7 +133,7 @@ func checkReturn() error {
 	trickle := func() error {
 		for range 500 {
 			s.ahead.Add(int64(time.Hour))
-			if err := s.send(size{1, 100, 100}); err != nil {
+			if err := s.send(size{1, 100, 1 << 10}); err != nil {
 				return err
 			}
 		}

@@ -127,6 +127,27 @@ func TestTwoProcessesOnOneRedisAdmitExactlyTheLimit(t *testing.T) {
 	}
 }
 
+func TestClusterAndSentinelAddresses(t *testing.T) {
+	t.Parallel()
+	url := func(addrs []string) string { return "redis://" + addrs[0] + "?addr=" + addrs[1] }
+	for flag, find := range map[string]func(*testing.T) string{
+		"-redis-cluster": func(t *testing.T) string { return url(redistest.StartCluster(t).Addrs()) },
+		"-redis-sentinel": func(t *testing.T) string {
+			return url(redistest.StartSentinelSet(t).Addrs()) + "&master_name=" + redistest.MasterName
+		},
+	} {
+		t.Run(flag, func(t *testing.T) {
+			t.Parallel()
+			args := []string{flag, find(t), "-limit", "2/hour"}
+			a, b := start(t, args...), start(t, args...)
+			first, again, third := a.pay("k"), b.pay("k"), b.pay("k")
+			if first.status != http.StatusCreated || again.body != first.body || third.status != http.StatusTooManyRequests {
+				t.Errorf("got %v, %v and %v; want 201, its replay on the other process, and 429", first, again, third)
+			}
+		})
+	}
+}
+
 func TestForwardedAddressCountsOnlyFromATrustedProxy(t *testing.T) {
 	t.Parallel()
 	for proxies, want := range map[string]int{"10.0.0.0/8, 127.0.0.1": 200, "10.0.0.0/8": 429} {

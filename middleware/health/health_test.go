@@ -81,7 +81,7 @@ func TestResultIsSharedCachedAndLoggedOnChange(t *testing.T) {
 			wg.Wait()
 			time.Sleep(time.Second - 1)
 			wantProbe(t, c.Ready, want)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if got := calls.Load(); got != int64(round+1) {
 				t.Errorf("round %d: got %d calls, want one a round", round, got)
 			}

@@ -14,7 +14,8 @@ import (
 // queue has stood for too long to be a burst: from then on it refuses whoever
 // has waited more than a part of the usual latency, since a standing queue adds
 // delay and no throughput. It is patient again when slots have gone spare as
-// often as it has refused, or it has admitted many for each refusal.
+// often as it has refused, when it has admitted many for each refusal, or
+// after a rest.
 type gate struct {
 	limit, inFlight int
 	maxQueue        int
@@ -45,6 +46,11 @@ type ticket struct {
 // settled when the gate wakes it.
 func (g *gate) arrive(now time.Duration, t *ticket) *waitq.Waiter[ticket] {
 	if g.tuner != nil {
+		if g.tuner.rested(now, g.inFlight) {
+			for i := range g.lanes {
+				g.lanes[i].hurry = 0
+			}
+		}
 		g.limit = g.tuner.arrived(now, g.inFlight)
 		g.advance(now)
 	}

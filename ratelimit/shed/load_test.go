@@ -70,6 +70,20 @@ func TestDoAdaptsToOverload(t *testing.T) {
 	}
 }
 
+func TestPauseInAnOverloadDoesNotLookLikeLostCapacity(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, work := newShedder(t, shed.Config{InitialLimit: 8}), pooled(time.Hour)
+		offer(s, 2*ms, time.Second, work)
+		for round := range 5 {
+			offer(s, 2*ms, 500*ms, work)
+			time.Sleep(time.Minute)
+			if got := len(offer(s, 14*ms, 700*ms, work)); got != 50 {
+				t.Errorf("round %d: served %d of 50 at 70%% of capacity, want all", round, got)
+			}
+		}
+	})
+}
+
 func takes(d time.Duration) func(context.Context) error {
 	return func(context.Context) error { time.Sleep(d); return nil }
 }
@@ -88,6 +102,25 @@ func TestBurstThatFitsIsServedWhole(t *testing.T) {
 			t.Errorf("served %d of a burst of 400, want all", got)
 		}
 	})
+}
+
+func TestBurstOfSlowRequestsAfterFastOnesIsServedWhole(t *testing.T) {
+	for name, before := range map[string]func(*shed.Shedder){
+		"far faster":      func(s *shed.Shedder) { offer(s, 10*ms, 10*time.Second, takes(ms/10)) },
+		"somewhat faster": func(s *shed.Shedder) { offer(s, 50*ms, 30*time.Second, takes(20*ms)) },
+		"an overload": func(s *shed.Shedder) {
+			offer(s, 2*ms, 4*time.Second, pooled(time.Hour))
+			time.Sleep(time.Second)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newShedder(t, shed.Config{})
+			before(s)
+			if got := len(offer(s, time.Microsecond, 250*time.Microsecond, takes(100*ms))); got != 250 {
+				t.Errorf("after %s: served %d of a burst of 250, want all", name, got)
+			}
+		})
+	}
 }
 
 func TestLimitGrowsForRequestsThatAreSlowByNature(t *testing.T) {

@@ -43,8 +43,8 @@ func mixed(fast, slow time.Duration, slowShare float64) workload {
 	}}
 }
 
-func (w workload) times(n time.Duration) workload {
-	return workload{w.name, n * w.mean, func(r *rand.Rand) time.Duration { return n * w.draw(r) }}
+func (w workload) times(n int) workload {
+	return workload{w.name, time.Duration(n) * w.mean, func(r *rand.Rand) time.Duration { return time.Duration(n) * w.draw(r) }}
 }
 
 // A phase is a stretch of constant conditions. Loads are multiples of its capacity.

@@ -71,7 +71,7 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 		t.progress = now
 	}
 	if inFlight >= t.limit && w.blocked == 0 && !t.saturated {
-		*w = window{} // what came before the pressure would dilute it
+		*w = window{onset: true} // what came before the pressure would dilute it
 	}
 	w.track(now, inFlight)
 	if w.arrivals++; inFlight < t.limit {
@@ -115,16 +115,16 @@ func (t *tuner) finished(now time.Duration, r run, inFlight int) int {
 // ripe reports whether w says enough to act on.
 func (t *tuner) ripe(w *window) bool {
 	switch {
-	case w.age() > max(maxWindow, min(seconds(5*t.span()), 3*maxWindow), seconds(3*t.base)):
+	case w.age > max(maxWindow, min(seconds(5*t.span()), 3*maxWindow), seconds(3*t.base)):
 		return w.samples >= 4
-	case w.age() < minWindow || w.samples < minSamples:
+	case w.age < minWindow || w.samples < minSamples:
 		return false
 	case t.base == 0 && t.opening.slowing() && t.startsOverloaded(w):
 		return true
 	case t.base > 0 && t.probeFrom == 0 && t.cutFrom == 0 && w.pressed() && w.mean()*(1-3*t.doubt(w)) > 1.4*headroom*t.base:
 		return true // plainly too slow
 	}
-	return w.representative() && t.doubt(w) <= precision && w.age() > seconds(0.9*w.mean()*(1+w.spread()))
+	return w.representative() && t.doubt(w) <= precision && w.age > seconds(0.9*w.mean()*(1+w.spread()))
 }
 
 // startsOverloaded reports whether requests pile up in the first window, and
@@ -162,7 +162,34 @@ func (t *tuner) judge(now time.Duration, w *window) float64 {
 	case t.probeFrom > 0:
 		return t.probed(now, w)
 	}
+	if t.workChanged(w) {
+		limit := max(t.limit, t.cutFrom, t.floor)
+		t.base, t.saturated, t.cutFrom, t.nextProbe = w.cost(), false, 0, now
+		return float64(limit)
+	}
 	return t.pressed(now, w)
+}
+
+// workChanged reports whether requests have become slower in a way that no
+// queue explains: by far more than there are in flight, or just as slow after
+// the cut that met them.
+func (t *tuner) workChanged(w *window) bool {
+	if w.cpuWait > w.sum/2 {
+		return false
+	}
+	return w.cost() > 5*w.inFlight()*t.base ||
+		t.cutFrom > 0 && t.last.onset && w.inFlight() < 0.6*t.last.inFlight() && w.cost() > 0.85*t.last.cost()
+}
+
+// rested reports whether an overload has been followed by a spell with nothing
+// in flight, and if so forgets it.
+func (t *tuner) rested(now time.Duration, inFlight int) bool {
+	if !t.saturated || inFlight > 0 || now-t.progress < max(minBurst, seconds(8*t.span())) {
+		return false
+	}
+	t.limit, t.window = max(t.limit, t.probeFrom, t.floor), window{}
+	t.saturated, t.cutFrom, t.probeFrom, t.probeLoss = false, 0, 0, 0
+	return true
 }
 
 func (t *tuner) calm(w *window) float64 {
@@ -274,7 +301,8 @@ func (t *tuner) outlastsBurst(waited time.Duration, lowest, queueFull bool) bool
 	} else if lowest {
 		patience = min(patience, max(minBurst, seconds(8*t.span())))
 	}
-	return t.saturated && waited > patience
+	unproven := t.cutFrom > 0 && t.last.onset // the requests may only be slower ones
+	return t.saturated && !unproven && waited > patience
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

@@ -7,12 +7,14 @@ import (
 
 // A window gathers what happens under one limit. Latencies are in seconds.
 type window struct {
+	onset bool // it began when demand first met the limit
+
 	// These count from the end of the window before.
 	arrivals, departures int
 	blocked              int // arrivals that found no free slot
 
 	// The rest counts from the first request to finish that met only this limit.
-	start, end        time.Duration
+	age, end          time.Duration
 	samples, served   float64 // served succeeded
 	sum, sumOfSquares float64 // of latency
 	cpuWait           float64 // the part of sum before the work started
@@ -22,10 +24,9 @@ type window struct {
 
 // track brings the window up to now, with inFlight in flight since the last call.
 func (w *window) track(now time.Duration, inFlight int) {
-	if w.samples > 0 {
+	if w.samples > 0 && inFlight > 0 { // a pause in demand says nothing of the service
+		w.age += now - w.end
 		w.area += float64(inFlight) * (now - w.end).Seconds()
-	} else {
-		w.start = now
 	}
 	w.end, w.peakInFlight = now, max(w.peakInFlight, inFlight)
 }
@@ -40,9 +41,8 @@ func (w *window) sample(latency float64, r run) {
 	w.sumOfSquares += latency * latency
 }
 
-func (w *window) age() time.Duration { return w.end - w.start }
-func (w *window) mean() float64      { return w.sum / w.samples }
-func (w *window) inFlight() float64  { return w.area / w.age().Seconds() }
+func (w *window) mean() float64     { return w.sum / w.samples }
+func (w *window) inFlight() float64 { return w.area / w.age.Seconds() }
 
 // cost is the time in flight that one success takes. Unlike the mean latency,
 // it rises when requests hang, and when timeouts cap their latency.
