@@ -3,8 +3,10 @@ package idempotency
 import (
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/weir/weir/store"
@@ -17,9 +19,7 @@ func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
 		return store.Record{}, context.DeadlineExceeded
 	}
 	r := c.runner
-	var owner [16]byte
-	rand.Read(owner[:])
-	c.claim.Owner, c.asked = owner, time.Now()
+	c.claim.Owner, c.asked = r.newOwner(), time.Now()
 
 	ctx, cancel := r.detach(ctx)
 	defer cancel()
@@ -44,6 +44,18 @@ func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
 	return store.Record{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
+// newOwner asks the operating system when the store is shared: two processes
+// restored from one snapshot would draw the same numbers from the runtime.
+func (r *Runner) newOwner() (owner [16]byte) {
+	if r.instant {
+		binary.LittleEndian.PutUint64(owner[:8], mathrand.Uint64())
+		binary.LittleEndian.PutUint64(owner[8:], mathrand.Uint64())
+	} else {
+		rand.Read(owner[:])
+	}
+	return owner
+}
+
 // withdraw releases, in the background, a claim that the store may have granted
 // with nobody to run it. The claim may still be on its way, so it takes several
 // answers that it is not there to believe them.
@@ -51,7 +63,7 @@ func (r *Runner) withdraw(ctx context.Context, claim store.RecordClaim) {
 	const enough = 5
 	absent := 0
 	r.tasks.retry(ctx, task{weight: taskWeight, share: maxTaskBytes / 4, limit: r.cfg.MaxSave, try: func(ctx context.Context) bool {
-		released, err := r.write(ctx, opRelease, claim, "")
+		released, err := r.writeDetached(ctx, opRelease, claim, "")
 		if err == nil {
 			absent++
 		}
@@ -69,10 +81,15 @@ const (
 	opRelease  op = "release"
 )
 
-// write makes an owner's call, which ctx's end does not cut short.
-func (r *Runner) write(ctx context.Context, o op, claim store.RecordClaim, result string) (ok bool, err error) {
+// writeDetached is write with a whole Timeout of its own.
+func (r *Runner) writeDetached(ctx context.Context, o op, claim store.RecordClaim, result string) (bool, error) {
 	ctx, cancel := r.detach(ctx)
 	defer cancel()
+	return r.write(ctx, o, claim, result)
+}
+
+// write makes an owner's call.
+func (r *Runner) write(ctx context.Context, o op, claim store.RecordClaim, result string) (ok bool, err error) {
 	began := r.began()
 	switch o {
 	case opRenew:

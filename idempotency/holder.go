@@ -62,10 +62,10 @@ func (c *call) run(ctx context.Context, attempt int, work func(context.Context) 
 
 	// A slow claim can use up the deadline or the lease. Work that starts then
 	// would be cut short at best, and at worst would run beside a successor.
-	if now := time.Now(); !now.Before(h.deadline) {
+	if took := time.Since(c.asked); took >= h.deadline.Sub(c.asked) {
 		o, c.outcome, c.attempt = opRelease, OutcomeExpired, 0
 		return Result{}, context.DeadlineExceeded
-	} else if now.Sub(c.asked) >= c.claim.Lease {
+	} else if took >= c.claim.Lease {
 		o, c.outcome, c.attempt = opRelease, OutcomeUnavailable, 0
 		return Result{}, errSlowClaim
 	}
@@ -99,7 +99,7 @@ func (h *holder) Renew(context.Context) (bool, error) {
 	if !h.returned.Load() && !time.Now().Before(h.overrun) {
 		return false, errOverrun // the lease runs out, which leaves the work some time to stop
 	}
-	return h.runner.write(h.values, opRenew, h.claim, "")
+	return h.runner.writeDetached(h.values, opRenew, h.claim, "")
 }
 
 // Lost implements lease.Holder.
@@ -117,10 +117,11 @@ func (h *holder) settle(o op, value string) {
 	if o != opComplete {
 		value = ""
 	}
-	began := time.Now()
-	saved, err := r.write(h.values, o, h.claim, value)
-	if err != nil && time.Since(began) < r.cfg.Timeout/2 { // as when a connection broke
-		saved, err = r.write(h.values, o, h.claim, value)
+	ctx, cancel := r.detach(h.values)
+	defer cancel()
+	saved, err := r.write(ctx, o, h.claim, value)
+	if err != nil && ctx.Err() == nil { // as when a connection broke
+		saved, err = r.write(ctx, o, h.claim, value)
 	}
 	if err == nil {
 		h.settled(o, saved)
@@ -135,7 +136,7 @@ func (h *holder) settleLater(o op, value string) {
 		weight: taskWeight + len(value), share: maxTaskBytes, limit: r.cfg.MaxSave,
 		try: func(ctx context.Context) bool {
 			var err error
-			saved, err = r.write(ctx, o, h.claim, value)
+			saved, err = r.writeDetached(ctx, o, h.claim, value)
 			return err == nil
 		},
 		done: func() { h.settled(o, saved) },

@@ -78,7 +78,7 @@ type Result struct {
 // A Runner runs work once for each key. It is safe for concurrent use.
 type Runner struct {
 	cfg     Config
-	instant bool // the store never blocks, so its calls need no time limit
+	instant bool // the store is in this process and never blocks, so its calls need no time limit
 	waiters waitq.Lines[line]
 	tasks   tasks
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/headers"
@@ -133,9 +134,10 @@ func (cfg *IdempotencyConfig) resolve() {
 }
 
 type idempotentHandler struct {
-	runner *idempotency.Runner
-	cfg    IdempotencyConfig
-	next   http.Handler
+	runner  *idempotency.Runner
+	cfg     IdempotencyConfig
+	next    http.Handler
+	buffers sync.Pool // for request bodies
 }
 
 // A keyedContext is the handler's context. Asked for a runner, it gives the key
@@ -182,7 +184,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 		h.refuseFor(w, r, "finding the scope", err)
 		return
 	}
-	body := newKeyedBody(r, h.cfg.MaxRequestBytes)
+	body := newKeyedBody(r, h.cfg.MaxRequestBytes, &h.buffers)
 	fingerprint, err := body.fingerprint(r, h.cfg.Fingerprint)
 	if err != nil {
 		h.refuseFor(w, r, "taking the fingerprint", err)
@@ -199,6 +201,9 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 		h.next.ServeHTTP(rec, inner)
 		return rec.conclude(r, body)
 	})
+	if rec == nil {
+		body.release()
+	}
 	switch {
 	case rec != nil && rec.gaveUp != nil:
 		rec.outer.restore(w.Header())

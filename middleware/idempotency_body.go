@@ -7,8 +7,12 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 )
+
+// maxPooledBody bounds the buffers that are used again.
+const maxPooledBody = 64 << 10
 
 // A keyedBody is a request's body read twice: as far as the fingerprint needs,
 // and then from the start by the handler.
@@ -16,15 +20,19 @@ type keyedBody struct {
 	source io.ReadCloser
 	limit  int64
 
-	kept    []byte // what the fingerprint read
-	keptErr error  // what ended that: io.EOF, a fault, or nil if it stopped early
-	offset  int    // of the handler in kept
+	buffers *sync.Pool // of *[]byte
+
+	mu      sync.Mutex // for the handler's reads, which may outlast it
+	pooled  *[]byte    // to go back with kept, once nothing can read that
+	kept    []byte     // what the fingerprint read
+	keptErr error      // what ended that: io.EOF, a fault, or nil if it stopped early
+	offset  int        // of the handler in kept
 
 	broken atomic.Bool // the source failed while the handler read it
 }
 
-func newKeyedBody(r *http.Request, limit int64) *keyedBody {
-	b := &keyedBody{source: r.Body, limit: limit}
+func newKeyedBody(r *http.Request, limit int64, buffers *sync.Pool) *keyedBody {
+	b := &keyedBody{source: r.Body, limit: limit, buffers: buffers}
 	if r.Body == nil || r.Body == http.NoBody {
 		b.source, b.keptErr = http.NoBody, io.EOF
 	}
@@ -35,10 +43,16 @@ func newKeyedBody(r *http.Request, limit int64) *keyedBody {
 func (b *keyedBody) keepAll(declared int64) {
 	if declared > b.limit {
 		b.keptErr = &http.MaxBytesError{Limit: b.limit}
-	} else if declared > 0 {
-		// A length costs the client nothing to declare, so it sizes only a small buffer.
-		b.kept = make([]byte, 0, min(declared, 32<<10))
 	}
+	if b.keptErr != nil {
+		return
+	}
+	if b.pooled, _ = b.buffers.Get().(*[]byte); b.pooled == nil {
+		b.pooled = new([]byte)
+	}
+	// A length costs the client nothing to declare, so it sizes only a small
+	// buffer. The extra byte is for the read that finds the end.
+	b.kept = slices.Grow(*b.pooled, int(min(max(declared, 0), maxPooledBody/2))+1)
 	for b.keptErr == nil {
 		if len(b.kept) == cap(b.kept) {
 			b.kept = slices.Grow(b.kept, b.nextRead(declared))
@@ -104,10 +118,28 @@ func (b *keyedBody) again() io.ReadCloser {
 	return b
 }
 
+// release gives up what was kept. It is for a body that the handler has read
+// through, or will never get.
+func (b *keyedBody) release() {
+	if b.pooled != nil && cap(b.kept) <= maxPooledBody {
+		*b.pooled = b.kept[:0]
+		b.buffers.Put(b.pooled)
+	}
+	b.pooled, b.kept, b.offset = nil, nil, 0
+}
+
+func (b *keyedBody) readKept(p []byte) (n int, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ok, n = len(b.kept) > 0, copy(p, b.kept[b.offset:])
+	if b.offset += n; b.offset == len(b.kept) {
+		b.release()
+	}
+	return n, ok
+}
+
 func (b *keyedBody) Read(p []byte) (int, error) {
-	if b.offset < len(b.kept) {
-		n := copy(p, b.kept[b.offset:])
-		b.offset += n
+	if n, ok := b.readKept(p); ok {
 		return n, nil
 	}
 	if b.keptErr != nil {

@@ -142,6 +142,8 @@ func replayable(name string, cookies bool) bool {
 	case "Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authentication-Info",
 		"Proxy-Authorization", "Te", "Transfer-Encoding", "Upgrade":
 		return false
+	case "Idempotent-Replayed": // of an upstream's replay; ours sets its own
+		return false
 	case "Set-Cookie", "Set-Cookie2":
 		return cookies
 	}

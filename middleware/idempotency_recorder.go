@@ -28,11 +28,11 @@ type recorder struct {
 	cfg *IdempotencyConfig
 	ctx keyedContext
 
-	outer    headerList // as outer wrappers had set them
-	header   headerList // as of the final WriteHeader
-	lists    [8]headerField
-	status   int   // zero before that
-	declared int64 // Content-Length, or -1
+	outer    headerList     // as outer wrappers had set them
+	header   headerList     // as of the final WriteHeader
+	lists    [4]headerField // room for both, if they are short
+	status   int            // zero before that
+	declared int64          // Content-Length, or -1
 	written  int64
 
 	record strings.Builder // the stored response so far; empty once it is too large

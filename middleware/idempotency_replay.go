@@ -72,7 +72,6 @@ func (s *storedResponse) sendHeader(w http.ResponseWriter, cookies bool) {
 			trailers = append(trailers, c.headerField)
 		}
 	}
-	h["Idempotent-Replayed"] = []string{"true"}
 	trailers.sendAround(w, s.status)
 }
 

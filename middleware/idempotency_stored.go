@@ -80,7 +80,8 @@ func (s storedResponse) seal(b *strings.Builder) string {
 	return b.String()
 }
 
-// readStored decodes text, appending its changes to room. The result shares text's bytes.
+// readStored decodes text for a replay. It appends to room the change that marks
+// a replay, and then the stored ones. The result shares text's bytes.
 func readStored(text string, room []headerChange) (s storedResponse, ok bool) {
 	if len(text) < 5 || text[0] != storedVersion {
 		return s, false
@@ -93,7 +94,8 @@ func readStored(text string, room []headerChange) (s storedResponse, ok bool) {
 	d := storedReader{rest: text[end-int(size) : end]}
 	s.body, s.changes = text[1:end-int(size)], room
 	s.kind, s.negotiated, s.status = d.byte(), d.byte() == 1, d.number()
-	values := make([]string, 0, 4)
+	values := append(make([]string, 0, 4), "true") // one allocation serves every field
+	s.changes = append(s.changes, headerChange{changeSet, headerField{"Idempotent-Replayed", values[:1:1]}})
 	for d.rest != "" && !d.bad {
 		c, first := headerChange{kind: d.byte(), headerField: headerField{name: d.text()}}, len(values)
 		for n := d.number(); n > 0 && !d.bad; n-- {
