@@ -38,10 +38,14 @@ linters:
     depguard:
       rules:
         redis:
-          files: ["!$test", "!**/store/redisstore/**", "!**/internal/redistest/**", "!**/example/**", "!**/bench/**"]
+          files: ["!$test", "!**/store/redisstore/**", "!**/internal/redistest/**", "!**/internal/consumer/frontdoor/**", "!**/example/**", "!**/bench/**"]
           deny:
             - {pkg: github.com/redis/go-redis, desc: only redisstore links go-redis}
             - {pkg: github.com/weir/weir/store/redisstore, desc: only the user's program chooses Redis}
+        chi-middleware:
+          files: ["!$test", "!**/example/**", "!**/bench/**"]
+          deny:
+            - {pkg: github.com/go-chi/chi/v5/middleware, desc: it would publish /debug/pprof on every user's DefaultServeMux}
         yaml:
           files: ["!$test", "!**/policy/**"]
           deny:

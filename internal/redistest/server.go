@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,12 +35,13 @@ func Start(tb testing.TB, args ...string) *Server {
 }
 
 // StartBinary is Start for another program, such as valkey-server. If that is
-// not on PATH the test is skipped, or fails when WEIR_REQUIRE_REDIS is 1.
+// not on PATH the test is skipped, or fails when WEIR_REQUIRE_REDIS is 1 (for
+// Valkey, WEIR_REQUIRE_VALKEY).
 func StartBinary(tb testing.TB, binary string, args ...string) *Server {
 	tb.Helper()
 	if _, err := exec.LookPath(binary); err != nil {
-		if os.Getenv("WEIR_REQUIRE_REDIS") == "1" {
-			tb.Fatalf("WEIR_REQUIRE_REDIS is 1, but %s is not on PATH", binary)
+		if require := "WEIR_REQUIRE_" + strings.ToUpper(strings.TrimSuffix(binary, "-server")); os.Getenv(require) == "1" {
+			tb.Fatalf("%s is 1, but %s is not on PATH", require, binary)
 		}
 		tb.Skipf("%s is not on PATH; install it to run this test", binary)
 	}
