@@ -73,7 +73,8 @@ func TestLinksAndTestsThatTheDocsNameExist(t *testing.T) {
 		tests.WriteString(text)
 	}
 	for name, text := range filesEndingIn(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
+		prose := regexp.MustCompile("(?s)```.*?```|`[^`]*`").ReplaceAllString(text, "")
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(?:#[^)]*)?\)`).FindAllStringSubmatch(prose, -1) {
 			if _, err := os.Stat(path.Join(path.Dir(name), link[1])); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}
