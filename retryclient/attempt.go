@@ -85,7 +85,7 @@ func (c *call) send(o *Outcome, now time.Duration) {
 	c.resp, c.respKept, c.err = o.Response, false, nil
 	c.resp.Request = c.pass.remember(out) // the attempt's own context ends with the body
 	if out != c.req && !sameOrigin(out.URL, c.req.URL) {
-		delete(c.resp.Header, "Set-Cookie") // http.Client's jar would file it under the caller's URL
+		markMoved(c.resp, c.req.URL)
 	}
 	c.maybeProcessed = o.MaybeRunning || c.resp.StatusCode < 400 || !turnedAway(c.resp)
 }

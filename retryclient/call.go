@@ -149,6 +149,7 @@ func (c *call) hasAlternative() bool {
 func (c *call) tryTarget() Reason {
 	for n := 1; ; n++ {
 		if reason := c.attempt(); reason != "" || c.last.verdict.Action == Done {
+			c.retriesSpent = c.retriesSpent || reason != "" && n > 2
 			return reason
 		}
 		wait, reason := c.nextWait(n)

@@ -212,7 +212,7 @@ func TestAnUpgradedConnectionStaysWritable(t *testing.T) {
 }
 
 func TestALargeUploadAnsweredBeforeItIsReadIsRepeatedIntact(t *testing.T) {
-	data := make([]byte, 8<<20)
+	data := make([]byte, 4<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	path := filepath.Join(t.TempDir(), "upload")
 	if err := os.WriteFile(path, data, 0o600); err != nil {
@@ -239,7 +239,7 @@ func TestALargeUploadAnsweredBeforeItIsReadIsRepeatedIntact(t *testing.T) {
 					req.Body, _ = os.Open(path)
 					req.GetBody = nil
 				}
-				client := newClient(t, server.Client().Transport, retryclient.Config{MaxBufferedBody: 8 << 20, Backoff: retry.Backoff{Base: ms}})
+				client := newClient(t, server.Client().Transport, retryclient.Config{MaxBufferedBody: 4 << 20, Backoff: retry.Backoff{Base: ms}})
 				a := do(client, req)
 				want(t, fmt.Sprint("digest, with error ", a.err), a.body, fmt.Sprintf("%x", sha256.Sum256(data)))
 			})

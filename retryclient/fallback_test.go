@@ -188,6 +188,24 @@ func TestAFallbacksCookiesAreNotFiledUnderTheCallersHost(t *testing.T) {
 	want(t, "cookies", len(client.Jar.Cookies(req.URL)), 0)
 }
 
+func TestAFallbacksRedirectDoesNotGetTheCallersCredentials(t *testing.T) {
+	s := play(reply(401), reply(302, "Location: https://spare.test/b"), reply(302, "Location: /c"), reply(302, "Location: "+api), reply(200))
+	get(t.Context(), newClient(t, s, retryclient.Config{Targets: pair()}), "X-Api-Key: s")
+	wantAll(t, "hosts", s.hosts(), "api.test", "spare.test", "spare.test", "spare.test", "api.test")
+	wantAll(t, "credentials", s.field("X-Api-Key"), "s", "", "", "", "s")
+	want(t, "Referer", s.field("Referer")[2], "")
+}
+
+func TestAHopCanDropTheBody(t *testing.T) {
+	s, body := play(reply(200)), &countedBody{Reader: strings.NewReader("x")}
+	client := newClient(t, s, retryclient.Config{Targets: []retryclient.Target{
+		{Name: "a", URL: api, Rewrite: func(out, _ *http.Request) error { out.Body = nil; return nil }},
+	}})
+	do(client, request(t.Context(), "PUT", api, body))
+	wantAll(t, "bodies", s.bodies(), "")
+	want(t, "closes", body.closes.Load(), 1)
+}
+
 func TestARedirectElsewhereLeavesANamedTargetBehind(t *testing.T) {
 	sign := func(out, _ *http.Request) error { out.Header.Set("Authorization", "own"); return nil }
 	for _, url := range []string{"", "https://api.test"} {

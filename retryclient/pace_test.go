@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,6 +60,13 @@ func TestAServerWithNoQuotaIsHeldOnlyUntilItsFirstAnswer(t *testing.T) {
 			want(t, "the last of the next burst", s.times()[99], before)
 		})
 	}
+}
+
+func TestNoRequestIsRefusedJustToWaitForAFirstAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := newClient(t, after(time.Second, reply(200)), retryclient.Config{Pace: true, MaxWaiters: 1})
+		together(5, func(int) { want(t, "status", get(t.Context(), client).status, 200) })
+	})
 }
 
 func TestPacingIsByHostAndCredentialUnlessToldOtherwise(t *testing.T) {
@@ -166,6 +172,6 @@ func TestStatePerCredentialIsBoundedAndExpires(t *testing.T) {
 		}
 		wantAll(t, "sent", sent("a", "a", "b", "c", "a", "a"), true, false, true, true, true, false)
 		time.Sleep(time.Hour)
-		want(t, "sent after an hour", slices.Contains(sent("a"), true), true)
+		wantAll(t, "sent after an hour", sent("a"), true)
 	})
 }

@@ -100,8 +100,9 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *ref
 	p.mu.Lock()
 	now := time.Now()
 	at, soonest := p.ready(t.need)
-	// A scout is no reason to skip a target: nothing says yet that it is out of quota.
-	if p.queue.Len() == 0 && !at.After(now) || !wait && !soonest.After(now) && p.onlyScouting(t.need, now) {
+	// A scout is no reason to refuse a request: nothing says yet that the quota is spent.
+	cannotWait := !wait || p.queue.Len() >= p.queue.Max
+	if p.queue.Len() == 0 && !at.After(now) || cannotWait && !soonest.After(now) && p.onlyScouting(t.need, now) {
 		p.release(t, now)
 		p.mu.Unlock()
 		return t, nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 )
@@ -16,8 +17,9 @@ const deadlineField = "X-Request-Timeout-Ms"
 func (c *call) prepare() (out *http.Request, _ Reason) {
 	in, to := c.req, c.target
 	moves := to.base != nil && to != c.owner
+	strayed := in.Response != nil && ledAwayByFallback(in)
 	switch {
-	case moves || to.Rewrite != nil || c.addedKey != "" || c.t.cfg.SendDeadline:
+	case moves || strayed || to.Rewrite != nil || c.addedKey != "" || c.t.cfg.SendDeadline:
 		if out = in.Clone(c.ctx); out.Header == nil {
 			out.Header = http.Header{}
 		}
@@ -35,6 +37,10 @@ func (c *call) prepare() (out *http.Request, _ Reason) {
 			return nil, c.skip(ReasonBodySpent, c.t.scrub(err, in), 0)
 		}
 	}
+	if strayed {
+		c.t.dropCredentials(out, in)
+		out.Header.Del("Referer") // it holds the first URL's query
+	}
 	if moves {
 		to.move(out.URL, c.owner)
 	}
@@ -42,6 +48,27 @@ func (c *call) prepare() (out *http.Request, _ Reason) {
 		return nil, c.skip(ReasonNotRetryable, fmt.Errorf("the Rewrite of target %q failed: %w", to.Name, c.t.scrub(err, in)), 0)
 	}
 	return out, ""
+}
+
+type movedFromKey struct{}
+
+// markMoved keeps http.Client from taking a response of another host for one of
+// the caller's own.
+func markMoved(resp *http.Response, from *url.URL) {
+	delete(resp.Header, "Set-Cookie") // its jar would file that under from
+	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), movedFromKey{}, from))
+}
+
+// ledAwayByFallback reports whether req follows a redirect that a fallback sent,
+// to a host other than the caller's. http.Client copies most credentials to it.
+func ledAwayByFallback(req *http.Request) (away bool) {
+	for at := req; at.Response != nil && at.Response.Request != nil; {
+		at = at.Response.Request
+		if from, ok := at.Context().Value(movedFromKey{}).(*url.URL); ok {
+			away = !sameOrigin(from, req.URL)
+		}
+	}
+	return away
 }
 
 // sendsBodyBare reports whether the body can go unwatched. net/http sends a small
@@ -77,7 +104,9 @@ func (c *call) rewrite(out *http.Request) error {
 
 func (c *call) replaceBody(out *http.Request) {
 	if out.Body == nil || out.Body == http.NoBody {
-		out.ContentLength = 0
+		if out.ContentLength = 0; c.body != nil {
+			c.body.endAttempt()
+		}
 		return
 	}
 	if c.body == nil {
