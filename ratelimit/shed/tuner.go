@@ -18,8 +18,8 @@ import (
 //	         lower still for as long as that takes away only latency.
 //
 // A base that is too high feeds itself, since it allows a longer queue. So a
-// probe may lower the base freely, and raise it only if fewer requests in
-// flight were no faster.
+// probe may lower the base freely, but under pressure it rises only for
+// latency that no queue explains, as when fewer in flight were no faster.
 type tuner struct {
 	min, max int
 	floor    int // the limit returns to this when calm
@@ -177,8 +177,14 @@ func (t *tuner) workChanged(w *window) bool {
 	if w.cpuWait > w.sum/2 {
 		return false
 	}
-	return w.cost() > 5*w.inFlight()*t.base ||
-		t.cutFrom > 0 && t.last.onset && w.inFlight() < 0.6*t.last.inFlight() && w.cost() > 0.85*t.last.cost()
+	if w.cost() > 5*w.inFlight()*t.base {
+		return true
+	}
+	if t.cutFrom == 0 || !t.last.onset {
+		return false
+	}
+	fewer := w.inFlight() / t.last.inFlight()
+	return fewer < 0.85 && w.cost() > max(0.85, (2+fewer)/3)*t.last.cost()
 }
 
 // rested reports whether an overload has been followed by a spell with nothing
