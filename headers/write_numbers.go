@@ -11,11 +11,17 @@ func (w *Writer) writeXRateLimit(h http.Header, a *Allowance) {
 	if b == nil {
 		b = new(numberBlock)
 	}
-	h[keyLimit] = b.value(&b.limit, a.Capacity)
-	h[keyRemaining] = b.value(&b.remaining, max(a.Remaining, 0))
-	h[keyReset] = b.value(&b.reset, epochUp(a.ResetAt))
+	if len(b.values)-b.used < 4 {
+		b.values, b.used = make([]string, blockValues), 0
+	}
+	v := (*[4]string)(b.values[b.used:])
+	b.used += 3
+	v[0], v[1], v[2] = b.format(&b.limit, a.Capacity), b.format(&b.remaining, max(a.Remaining, 0)), b.format(&b.reset, epochUp(a.ResetAt))
+	h[keyLimit], h[keyRemaining], h[keyReset] = v[0:1:1], v[1:2:2], v[2:3:3]
 	if a.namesWait() {
-		h["Retry-After"] = b.value(&b.wait, secondsUp(a.RetryAfter))
+		b.used++
+		v[3] = b.format(&b.wait, secondsUp(a.RetryAfter))
+		h["Retry-After"] = v[3:]
 	}
 	w.numbers.Put(b)
 }
@@ -36,26 +42,24 @@ type formatted struct {
 }
 
 const (
-	blockValues = 31 // with the allocator's own word, 512 bytes
-	blockText   = 256
+	blockValues = 127 // with the allocator's own word, 2 KiB
+	blockText   = 1024
 	maxDigits   = len("-9223372036854775808")
 )
 
-func (b *numberBlock) value(last *formatted, n int64) []string {
+func (b *numberBlock) format(last *formatted, n int64) string {
 	if last.n != n || last.text == "" {
-		if b.text.Cap()-b.text.Len() < maxDigits {
-			b.text.Reset()
-			b.text.Grow(blockText)
-		}
-		start := b.text.Len()
-		b.text.Write(strconv.AppendInt(make([]byte, 0, maxDigits), n, 10))
-		*last = formatted{n, b.text.String()[start:]}
+		b.reformat(last, n)
 	}
-	if b.used == len(b.values) {
-		b.values, b.used = make([]string, blockValues), 0
+	return last.text
+}
+
+func (b *numberBlock) reformat(last *formatted, n int64) {
+	if b.text.Cap()-b.text.Len() < maxDigits {
+		b.text.Reset()
+		b.text.Grow(blockText)
 	}
-	i := b.used
-	b.used++
-	b.values[i] = last.text
-	return b.values[i : i+1 : i+1]
+	start := b.text.Len()
+	b.text.Write(strconv.AppendInt(make([]byte, 0, maxDigits), n, 10))
+	last.n, last.text = n, b.text.String()[start:]
 }
