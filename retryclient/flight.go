@@ -66,7 +66,7 @@ type watchdog struct {
 }
 
 func (w *watchdog) init(epoch time.Time) {
-	w.epoch, w.shared = epoch, epoch != epoch.Round(0) //nolint:staticcheck // asks whether it has a monotonic reading
+	w.epoch, w.shared = epoch, epoch != epoch.Round(0) // asks whether it has a monotonic reading
 }
 
 // usableAt returns w, or inside a synctest bubble a new watchdog, since no timer

@@ -51,6 +51,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	network := new(lossy)
 	client, err := retryclient.New(retryclient.Config{
 		Transport:         network,
+		MaxAttempts:       6,
 		AddIdempotencyKey: true,
 		Pace:              o.pace,
 		Hooks:             []retryclient.Hook{narrate(out)},
