@@ -69,7 +69,7 @@ type Config struct {
 	_ [0]func()
 }
 
-// NoWait, as Config.MaxWait, turns waiting off.
+// NoWait is the Config.MaxWait that turns waiting off.
 const NoWait time.Duration = -1
 
 // longest keeps every sum of two durations within an int64, and within a Lua number.
@@ -82,11 +82,11 @@ func (c *Config) resolve() error {
 	}
 	switch {
 	case c.MaxWaiters < 0:
-		return fmt.Errorf("Config.MaxWaiters is %d; use 0 for the default, or set MaxWait to NoWait", c.MaxWaiters)
+		return fmt.Errorf("idempotency: Config.MaxWaiters is %d; use 0 for the default, or set MaxWait to NoWait", c.MaxWaiters)
 	case c.AtMostOnce && c.RunUnprotected:
-		return errors.New("Config.RunUnprotected can run a key twice, which Config.AtMostOnce forbids; set only one")
+		return errors.New("idempotency: Config.RunUnprotected can run a key twice, which Config.AtMostOnce forbids; set only one")
 	case slices.ContainsFunc(c.Hooks, func(h Hook) bool { return h == nil }):
-		return errors.New("Config.Hooks holds a nil hook; leave it out")
+		return errors.New("idempotency: Config.Hooks holds a nil hook; leave it out")
 	}
 	c.MaxWaiters = cmp.Or(c.MaxWaiters, 10_000)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
@@ -108,7 +108,7 @@ func (c *Config) resolveDurations() error {
 	} {
 		// Under a millisecond it is most likely a number whose unit was left out.
 		if *d.value != 0 && *d.value < time.Millisecond {
-			return fmt.Errorf("Config.%s is %v; use 1ms or more, or 0 for the default of %v", d.name, *d.value, d.fallback)
+			return fmt.Errorf("idempotency: Config.%s is %v; use 1ms or more, or 0 for the default of %v", d.name, *d.value, d.fallback)
 		}
 		*d.value = min(cmp.Or(*d.value, d.fallback), longest)
 	}
@@ -122,14 +122,14 @@ func (c *Config) resolveStore() error {
 		return nil
 	}
 	if v := reflect.ValueOf(c.Store); v.Kind() == reflect.Pointer && v.IsNil() {
-		return fmt.Errorf("Config.Store is a nil %T; pass a store, or leave the field out for memory", c.Store)
+		return fmt.Errorf("idempotency: Config.Store is a nil %T; pass a store, or leave the field out for memory", c.Store)
 	}
 	if c.Name == "" {
-		return errors.New(`Config.Name is empty; a runner with a Store needs a name for its records, such as "payments"`)
+		return errors.New(`idempotency: Config.Name is empty; a runner with a Store needs a name for its records, such as "payments"`)
 	}
 	if checker, ok := c.Store.(store.RecordChecker); ok {
 		if err := checker.CheckRecords(); err != nil {
-			return fmt.Errorf("Config.Store cannot keep records: %w", err)
+			return fmt.Errorf("idempotency: Config.Store cannot keep records: %w", err)
 		}
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 // only once somebody selects on it or finds that it has ended. Those two and
 // their timer would cost as much as the rest of a call in memory.
 type workContext struct {
-	values   context.Context // never ends
+	values   context.Context // the caller's, whose end does not count
 	deadline time.Time
 
 	built atomic.Pointer[builtContext]
@@ -56,7 +56,7 @@ func (c *workContext) build() *builtContext {
 	defer c.mu.Unlock()
 	if c.built.Load() == nil {
 		b := new(builtContext)
-		b.Context, b.cancel = context.WithCancelCause(c.values)
+		b.Context, b.cancel = context.WithCancelCause(context.WithoutCancel(c.values))
 		if c.cause != nil {
 			b.cancel(c.cause)
 		}

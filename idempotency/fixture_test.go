@@ -153,7 +153,7 @@ type answer struct {
 func ran(attempt int, value string) answer { return answer{value: value, attempt: attempt} }
 func replayed(value string) answer         { return answer{value: value, replayed: true} }
 
-var errPanicked = errors.New("Do panicked")
+var errPanicked = errors.New("the call panicked")
 
 func (r *replica) do(ctx context.Context, req idempotency.Request, w work) (a answer) {
 	defer func() {

@@ -34,7 +34,7 @@ type holder struct {
 func (c *call) newHolder(ctx context.Context, attempt int) *holder {
 	c.attempt = attempt
 	h := &holder{runner: c.runner, claim: c.claim, attempt: attempt, overrun: c.asked.Add(c.runner.cfg.MaxRun)}
-	h.values, h.deadline = context.WithoutCancel(ctx), h.overrun
+	h.values, h.deadline = ctx, h.overrun
 	if deadline, ok := reqstate.ServerDeadline(ctx); ok && deadline.Before(h.deadline) {
 		h.deadline = deadline
 	}

@@ -95,7 +95,7 @@ func TestWorkContextKeepsValuesAndDeadlineButNotCancellation(t *testing.T) {
 		ctx, cancel := context.WithTimeout(context.WithValue(f.Context(), traceKey{}, "trace"), 7*time.Second)
 		f.check(r.do(ctx, order, func(ctx context.Context) (string, error) {
 			cancel()
-			if ctx.Err() != nil || context.Cause(ctx) != nil {
+			if context.Cause(ctx) != nil || ctx.Err() != nil {
 				f.Error("the caller's cancellation reached the work")
 			}
 			_, err := untilDone(ctx)

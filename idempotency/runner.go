@@ -90,7 +90,7 @@ type Runner struct {
 // New returns a Runner. It does not contact the store.
 func New(cfg Config) (*Runner, error) {
 	if err := cfg.resolve(); err != nil {
-		return nil, fmt.Errorf("idempotency: %w", err)
+		return nil, err
 	}
 	r := &Runner{cfg: cfg}
 	_, r.instant = cfg.Store.(*memstore.Store)

@@ -195,10 +195,10 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 	request := idempotency.Request{Scope: scope, Key: key, Fingerprint: fingerprint}
 	result, err := h.runner.Do(r.Context(), request, func(ctx context.Context) (string, error) {
 		rec = newRecorder(w, &h.cfg, keyedContext{ctx, h.runner, key})
-		inner := r.WithContext(&rec.ctx)
-		inner.Body = body.again()
-		defer removeUploads(inner, r)
-		h.next.ServeHTTP(rec, inner)
+		rec.request = *r.WithContext(&rec.ctx)
+		rec.request.Body = body.again()
+		defer removeUploads(&rec.request, r)
+		h.next.ServeHTTP(rec, &rec.request)
 		return rec.conclude(r, body)
 	})
 	if rec == nil {

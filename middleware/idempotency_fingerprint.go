@@ -38,7 +38,8 @@ var errBodyConsumed = errors.New("the request's body was read before Idempotency
 	"restore r.Body in the wrapper or Scope that reads it, or set IdempotencyConfig.Fingerprint")
 
 func (b *keyedBody) fingerprint(r *http.Request, custom FingerprintFunc) (sum [32]byte, err error) {
-	kind, content := byte(bodyAsCustom), []byte(nil)
+	var content []byte
+	kind := byte(bodyAsCustom)
 	if custom != nil {
 		content, err = b.customContent(r, custom)
 	} else {
@@ -108,13 +109,18 @@ func (b *keyedBody) consumed(r *http.Request) bool {
 }
 
 func (b *keyedBody) defaultContent(r *http.Request) (kind byte, content []byte, err error) {
-	if len(r.PostForm) > 0 || r.MultipartForm != nil { // an outer wrapper, such as a CSRF check, has parsed it
+	// An outer wrapper, such as a CSRF check, may have parsed the body.
+	if form := r.MultipartForm; form != nil && len(form.Value)+len(form.File) > 0 {
 		content, err = formDigest(r)
 		return bodyAsForm, content, err
 	}
 	b.keepAll(r.ContentLength)
 	if err := b.fault(); err != nil {
 		return 0, nil, err
+	}
+	if len(r.PostForm) > 0 && len(b.kept) == 0 {
+		content, err = formDigest(r)
+		return bodyAsForm, content, err
 	}
 	if b.consumed(r) {
 		return 0, nil, errBodyConsumed

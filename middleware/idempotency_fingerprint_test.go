@@ -112,6 +112,11 @@ func TestBodyThatAnOuterWrapperReadIsNeverTakenForEmpty(t *testing.T) {
 		a.want(a.send(a.request("POST /pay", "amount=1", form)), "201 replayed 1")
 		a.want(a.send(a.request("POST /pay", "amount=2", form)), idemReused)
 
+		// A form that did not come from the body does not stand for it.
+		a = b.serve(idemSetup{outer: idemOuter(func(_ http.ResponseWriter, r *http.Request) { r.PostForm = map[string][]string{"a": {"b"}} })}, idemAttempt)
+		a.want(a.post(), "201 1")
+		a.want(a.send(a.request("POST /pay", "other")), idemReused)
+
 		drain := idemOuter(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
 		for _, fingerprint := range []middleware.FingerprintFunc{nil, middleware.FingerprintJSON} {
 			a = b.serve(idemSetup{outer: drain, config: middleware.IdempotencyConfig{Fingerprint: fingerprint}}, idemAttempt)

@@ -26,7 +26,10 @@ import (
 type recorder struct {
 	w   http.ResponseWriter
 	cfg *IdempotencyConfig
-	ctx keyedContext
+
+	// What the handler is given, here so that one allocation serves all.
+	ctx     keyedContext
+	request http.Request
 
 	outer    headerList     // as outer wrappers had set them
 	header   headerList     // as of the final WriteHeader
@@ -116,7 +119,7 @@ func (rec *recorder) admit(n int) error {
 	}
 	if rec.status == 0 {
 		rec.WriteHeader(http.StatusOK)
-	} else if rec.written == 0 && n > 0 {
+	} else if rec.written == 0 && n > 0 && rec.declared < 0 {
 		rec.early = rec.ctx.Err() == nil
 	}
 	switch {

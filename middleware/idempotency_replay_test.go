@@ -27,9 +27,16 @@ func idemFlush(w http.ResponseWriter) { w.(http.Flusher).Flush() }
 // Each handler is also served with no key, where net/http alone says what is right.
 func TestFirstResponseAndReplayAreWhatTheHandlerWouldSendAlone(t *testing.T) {
 	handlers := map[string]func(http.ResponseWriter, http.Header){
-		"nothing":   func(http.ResponseWriter, http.Header) {},
-		"204":       func(w http.ResponseWriter, h http.Header) { h.Set("A", "1"); w.WriteHeader(204); fmt.Fprint(w, "x") },
-		"empty 201": func(w http.ResponseWriter, _ http.Header) { w.WriteHeader(201); w.WriteHeader(500) },
+		"nothing": func(http.ResponseWriter, http.Header) {},
+		"204": func(w http.ResponseWriter, h http.Header) {
+			h.Set("A", "1")
+			w.WriteHeader(http.StatusNoContent)
+			fmt.Fprint(w, "x")
+		},
+		"empty 201": func(w http.ResponseWriter, _ http.Header) {
+			w.WriteHeader(http.StatusCreated)
+			w.WriteHeader(http.StatusGone)
+		},
 		"lines and commas": func(w http.ResponseWriter, h http.Header) {
 			h["Link"] = []string{"<a>, <b>", "<c>", "<c>", ""}
 			h.Set("Expires", "Wed, 21 Oct 2026 07:28:00 GMT")
