@@ -75,7 +75,7 @@ func sendPayments(ctx context.Context, url string, payments int) ([]sighting, *t
 	seen := make([]sighting, payments)
 	var next atomic.Int64
 	var wg sync.WaitGroup
-	for range workers {
+	for range min(workers, payments/8) {
 		wg.Go(func() {
 			for i := int(next.Add(1) - 1); i < payments && ctx.Err() == nil; i = int(next.Add(1) - 1) {
 				if key := seen[i].pay(ctx, client, url, i, ""); i%askAgainEvery == 0 && key != "" {

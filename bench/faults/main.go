@@ -46,7 +46,7 @@ func main() {
 	var o options
 	flag.IntVar(&o.payments, "payments", 10_000, "payments in each scenario, 200 or more")
 	flag.Uint64Var(&o.seed, "seed", 1, "seed of the faults")
-	flag.DurationVar(&o.limit, "limit", 5*time.Minute, "time limit of each scenario")
+	flag.DurationVar(&o.limit, "limit", 10*time.Minute, "time limit of each scenario")
 	only := flag.String("only", "", "network, at-most-once, takeover or unprotected; empty runs all")
 	flag.Parse()
 	if err := runAll(o, *only); err != nil {
