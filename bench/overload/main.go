@@ -19,7 +19,7 @@ import (
 
 var (
 	length = flag.Duration("duration", 10*time.Second, "how long each row is measured")
-	settle = flag.Duration("settle", 3*time.Second, "how long its load runs before that")
+	settle = flag.Duration("settle", 5*time.Second, "how long its load runs before that")
 	only   = flag.String("only", "", `"pool" or "cpu", to run one service`)
 	child  = flag.String("serve", "", `be the server, with "adaptive" shedding or "none"`)
 )

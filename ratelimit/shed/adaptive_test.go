@@ -119,6 +119,14 @@ func TestNothingIsShedAtHalfLoadWithMixedRoutes(t *testing.T) {
 	})
 }
 
+// With this seed the first requests are all fast, so the base starts ten times too low.
+func TestProbeEndsWhenSlowRequestsKeepItFromGoingLower(t *testing.T) {
+	s := service{pool, 150, mixed(20*ms, 2*sec, 0.1)}
+	if got := simulate(1803, s.model, Config{}, s.at(10*sec, 3), s.at(20*sec, 0.5), s.at(20*sec, 0.5))[2]; got.shed() > 0 {
+		t.Errorf("shed %d of %d at half load, want none", got.shed(), got.sent)
+	}
+}
+
 func TestNothingIsShedWhenTheMixOfRoutesShifts(t *testing.T) {
 	each(t, []service{{pool, 16, steady(20 * ms)}}, func(t *testing.T, seed uint64, s service) {
 		slow := s

@@ -150,6 +150,27 @@ func TestRequestsThatNeverEndCannotWedgeTheLimit(t *testing.T) {
 	})
 }
 
+func TestRequestsThatOutlastACutCannotWedgeTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShedder(t, shed.Config{InitialLimit: 10})
+		var stuck []*call
+		for range 7 {
+			stuck = append(stuck, start(t.Context(), s, 0, time.Hour))
+		}
+		offer(s, 5*ms, 2*time.Second, func(context.Context) error { time.Sleep(50 * ms); return context.DeadlineExceeded })
+		if limit := s.Stats().Limit; limit >= 7 {
+			t.Fatalf("the limit is %d after failures, want it below the 7 stuck requests", limit)
+		}
+		offer(s, 50*ms, 20*time.Second, takes(10*ms))
+		if got := len(offer(s, 50*ms, 5*time.Second, takes(10*ms))); got != 100 {
+			t.Errorf("served %d of 100 beside the stuck requests, want all", got)
+		}
+		for _, c := range stuck {
+			<-c.done
+		}
+	})
+}
+
 func TestLimitRecoversAfterEverythingFailed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newShedder(t, shed.Config{MinLimit: 2, MaxLimit: 30})

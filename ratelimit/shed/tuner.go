@@ -55,7 +55,7 @@ const (
 	probeDepth  = 0.45  // of the limit
 	probeBudget = 0.025 // probes are spaced so as to cost this much of the throughput
 
-	// A new limit doubles when no request has finished in this time.
+	// With no request finished in this time, waiting for a measurement is no use.
 	slowStart = 5 * time.Second
 
 	// No queue younger than this is taken for overload: a pause can cause one.
@@ -85,6 +85,8 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 		t.limit, t.progress = min(2*t.limit, t.max), now
 	case t.opening.finished > 0 && inFlight == t.limit && stalled > max(t.maxWait/2, seconds(4*t.span())):
 		t.limit, t.progress = min(t.limit+1, t.max), now
+	case t.opening.finished > 0 && stalled > max(slowStart, seconds(4*t.span())): // they outlast a cut
+		t.limit, t.progress = min(inFlight+1, t.max), now
 	}
 	return t.limit
 }
@@ -147,6 +149,9 @@ func (t *tuner) trust(w *window) float64 { return min(math.Pow(2*precision/t.dou
 func (t *tuner) judge(now time.Duration, w *window) float64 {
 	if t.base == 0 {
 		t.base, t.spread = w.cost(), w.spread()
+		if w.served == 0 { // then the cost has no bound
+			t.base = w.mean()
+		}
 		if t.startsOverloaded(w) { // that base holds a queue
 			t.saturated, t.probeFrom = true, w.peakInFlight
 			return float64(w.peakInFlight) / 4
@@ -265,7 +270,8 @@ func (t *tuner) probed(now time.Duration, w *window) float64 {
 	trust := t.trust(w)
 	t.spread = max(w.spread(), t.spread+trust*(w.spread()-t.spread)/2)
 	atLimit := w.inFlight() < 1.1*float64(t.limit) // higher priorities may go past it
-	belowKnee := fewer < 0.7 && kept < math.Sqrt(fewer) || atLimit && t.limit == t.min
+	// A probe also ends where it can get no lower, so that every probe ends.
+	belowKnee := fewer < 0.7 && kept < math.Sqrt(fewer) || atLimit && (t.limit == t.min || fewer >= 0.7)
 	// A base that is too low looks like saturation, and holds the limit down. So err high.
 	cost := w.cost() * (1 + min(t.doubt(w), 0.3))
 	change, pause := cost/t.base, t.probeLoss/probeBudget
