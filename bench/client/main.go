@@ -80,7 +80,7 @@ func measure(title string, callers int, derives bool) {
 		contender("Weir", weir(retryclient.Config{Transport: inner})),
 		contender("Weir", weir(retryclient.Config{Transport: inner, AttemptTimeout: -1})),
 		contender("go-retryablehttp", hashicorp.StandardClient()),
-		contender("failsafe-go", &http.Client{Transport: failsafehttp.NewRoundTripper(inner, failsafehttp.NewRetryPolicyBuilder().Build())}),
+		contender("failsafe-go", &http.Client{Transport: failsafehttp.NewRoundTripper(inner, failsafehttp.NewRetryPolicyBuilder().Build())}), //nolint:bodyclose // a policy, not a response
 	)
 	bare := results[0]
 	standard, untimed := results[1].Minus(bare), results[2].Minus(bare)
