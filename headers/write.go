@@ -1,8 +1,10 @@
 package headers
 
 import (
+	"maps"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -118,7 +120,7 @@ func (w *Writer) Write(h http.Header, a *Allowance) {
 			return
 		}
 		if written != 0 {
-			DeleteRateLimit(h)
+			deleteWritten(h)
 		}
 		if s != 0 {
 			s |= written
@@ -134,10 +136,19 @@ func (w *Writer) Write(h http.Header, a *Allowance) {
 	}
 }
 
-// DeleteRateLimit removes the fields of every Style from h, and leaves
-// Retry-After. A proxy calls it on an upstream's response, so that the
-// upstream's fields do not double its own.
+// DeleteRateLimit removes from h every field with "ratelimit" or "rate-limit" in
+// its name, which is all that [ParseQuotas] reads, and leaves Retry-After. A proxy
+// calls it on an upstream's response, so that the upstream's fields neither
+// double its own nor show its clients the upstream's quota.
 func DeleteRateLimit(h http.Header) {
+	maps.DeleteFunc(h, func(name string, _ []string) bool {
+		name = strings.ToLower(name)
+		return strings.Contains(name, "ratelimit") || strings.Contains(name, "rate-limit")
+	})
+}
+
+// deleteWritten removes the fields of every Style.
+func deleteWritten(h http.Header) {
 	for _, key := range [...]string{keyLimit, keyRemaining, keyReset, keyRateLimit, keyPolicy} {
 		delete(h, key)
 	}

@@ -1,10 +1,12 @@
 package middleware
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -19,8 +21,9 @@ type Error struct {
 	// Status is the HTTP status. Anything outside 400 to 599 means 500.
 	Status int
 	// Code is a stable name for programs to match, such as "rate_limited".
+	// Empty means the status's text in that form, such as "unauthorized".
 	Code string
-	// Message is for people, and is sent to the client.
+	// Message is for people, and is sent to the client. Empty means the status's text.
 	Message string
 	// RetryAfter is sent as Retry-After, rounded up to whole seconds. Zero sends none.
 	RetryAfter time.Duration
@@ -30,11 +33,16 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Code + ": " + e.Message }
 
-func (e *Error) status() int {
+// complete returns a copy of e with what its zero fields mean filled in.
+func (e Error) complete() *Error {
 	if e.Status < 400 || e.Status > 599 {
-		return http.StatusInternalServerError
+		e.Status = http.StatusInternalServerError
 	}
-	return e.Status
+	if e.Code == "" || e.Message == "" {
+		text := cmp.Or(http.StatusText(e.Status), "Error")
+		e.Code, e.Message = cmp.Or(e.Code, strings.ToLower(strings.ReplaceAll(text, " ", "_"))), cmp.Or(e.Message, text+".")
+	}
+	return &e
 }
 
 // An ErrorWriter writes the status and body of a refusal. The wrapper has
@@ -46,13 +54,8 @@ func (write ErrorWriter) refuse(w http.ResponseWriter, r *http.Request, e *Error
 	if write == nil {
 		write = WriteProblem
 	}
-	if e.Status != e.status() {
-		valid := *e
-		valid.Status = e.status()
-		e = &valid
-	}
 	e.setRetryAfter(w.Header())
-	write(w, r, e)
+	write(w, r, e.complete())
 }
 
 func (e *Error) setRetryAfter(h http.Header) {
@@ -73,7 +76,7 @@ func publicError(err error) *Error {
 // with a "code" member. The code and message stand again under "error", since
 // some SDKs take a JSON body without that member for a success.
 func WriteProblem(w http.ResponseWriter, _ *http.Request, e *Error) {
-	e.write(w, e.problem())
+	e.write(w, e.complete().problem())
 }
 
 func (e *Error) problem() *errorReply {
@@ -88,7 +91,7 @@ func (e *Error) problem() *errorReply {
 		Detail string `json:"detail"`
 		Code   string `json:"code"`
 		Error  nested `json:"error"`
-	}{"about:blank", http.StatusText(e.status()), e.status(), e.Message, e.Code, nested{e.Code, e.Message}})
+	}{"about:blank", http.StatusText(e.Status), e.Status, e.Message, e.Code, nested{e.Code, e.Message}})
 	return e.reply("application/problem+json", body)
 }
 
@@ -102,8 +105,9 @@ func WriteOpenAIError(w http.ResponseWriter, _ *http.Request, e *Error) {
 			Code    string  `json:"code"`
 		} `json:"error"`
 	}
+	e = e.complete()
 	reply.Error.Message, reply.Error.Code = e.Message, e.Code
-	switch status := e.status(); {
+	switch status := e.Status; {
 	case status == http.StatusTooManyRequests:
 		reply.Error.Type = "rate_limit_error"
 	case status == http.StatusUnauthorized:
@@ -133,7 +137,7 @@ type errorReply struct {
 }
 
 func (e *Error) reply(contentType string, body []byte) *errorReply {
-	return &errorReply{e.status(), [1]string{contentType}, append(body, '\n')}
+	return &errorReply{e.Status, [1]string{contentType}, append(body, '\n')}
 }
 
 func (p *errorReply) send(w http.ResponseWriter, h http.Header) {

@@ -94,9 +94,10 @@ func (p *Policy) planOf(s *snapshot, u *rule, r *http.Request) (*plan, error) {
 	p.emit(r.Context(), Event{Outcome: OutcomeUnknownPlan, Route: u.route})
 	if !s.warnedOfPlan.Swap(true) {
 		p.env.log.ErrorContext(r.Context(), "weir: Config.Plan named a plan that the policy file lacks; add it there, or have the function return a default",
-			"file", p.path, "plan", quote(name), "route", u.route)
+			"file", p.path, "plan", name[:min(len(name), 120)], "route", u.route)
 	}
-	return nil, &middleware.Error{Status: http.StatusServiceUnavailable, Code: "unknown_plan", Message: "The server has no limits for this caller's plan."}
+	return nil, &middleware.Error{Status: http.StatusServiceUnavailable, Code: "unknown_plan", RetryAfter: time.Second,
+		Message: "The server has no limits for this caller's plan."}
 }
 
 // A passage is one request's way through its charges: the limits of each, and then

@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -16,7 +17,11 @@ func ExampleCap() {
 	caps := map[string]int{"free": 1, "pro": 20, "staff": ratelimit.Uncapped}
 	jobs, err := ratelimit.NewCap(ratelimit.CapConfig{Name: "jobs", Store: st,
 		MaxFor: func(_ context.Context, account string) (int, error) {
-			return caps[planOf[account]], nil
+			n, ok := caps[planOf[account]]
+			if !ok {
+				return 0, errors.New("the account has no plan")
+			}
+			return n, nil
 		},
 	})
 	if err != nil {

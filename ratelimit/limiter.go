@@ -59,7 +59,8 @@ func (l *Limiter) Allow(ctx context.Context, key string) (d Decision, err error)
 }
 
 // AllowN charges cost to key if all its limits have room. A cost of 0 is refused
-// only by a limit that is in debt, counts requests or has a count of 0.
+// only by a limit that is in debt, counts requests or has a count of 0. Any text
+// is a key, so callers who all pass "" share one allowance.
 //
 // A store's failure is not an error: the outage policy decides. The errors are
 // [ErrCostTooHigh], [ErrNegativeCost], [ErrNoLimits] and ctx's own, and none

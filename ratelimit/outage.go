@@ -145,7 +145,7 @@ func (g *guard) fail(ctx context.Context, p pass, key string, err error) {
 	now, first := time.Now(), false
 	if p.shard == nil {
 		if p, first = g.trouble(g.shardOf(key), now); first {
-			g.log.WarnContext(ctx, "the rate-limit store is failing, and the outage policy decides", "name", g.name, "error", err)
+			g.log.WarnContext(ctx, "ratelimit: the store is failing, and the outage policy decides", "name", g.name, "error", err)
 		}
 	}
 	g.mu.Lock()
@@ -182,6 +182,6 @@ func (g *guard) succeed(ctx context.Context, p pass) {
 	}
 	g.mu.Unlock()
 	if recovered {
-		g.log.InfoContext(ctx, "the rate-limit store has recovered", "name", g.name)
+		g.log.InfoContext(ctx, "ratelimit: the store has recovered", "name", g.name)
 	}
 }

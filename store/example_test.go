@@ -15,7 +15,8 @@ func ExampleLimitSet() {
 		log.Fatal(err)
 	}
 	for i := range set.Len() {
-		fmt.Printf("%s: %+v\n", set.Name(), set.At(i))
+		l := set.At(i)
+		fmt.Println(set.Name(), l.Algorithm, l.Count, l.Period, l.Burst)
 	}
-	// Output: api: {Algorithm:fixed_window Count:100 Period:1m0s Burst:100 PerRequest:false}
+	// Output: api fixed_window 100 1m0s 100
 }

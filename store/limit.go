@@ -35,6 +35,8 @@ func (a Algorithm) String() string {
 // A Limit is a limit as a back end sees it. A key's state belongs to the whole
 // of this value: limits that are equal share it, and no others do.
 type Limit struct {
+	_ struct{}
+
 	Algorithm Algorithm
 	// Count is at least 1.
 	Count int64
@@ -77,5 +79,5 @@ func (s *LimitSet) Len() int { return len((*quota.Set)(s).Rules()) }
 // At returns the i-th limit.
 func (s *LimitSet) At(i int) Limit {
 	r := &(*quota.Set)(s).Rules()[i]
-	return Limit{Algorithm(r.Algorithm), r.Count, quota.Duration(r.Period), r.Capacity, r.PerRequest}
+	return Limit{Algorithm: Algorithm(r.Algorithm), Count: r.Count, Period: quota.Duration(r.Period), Burst: r.Capacity, PerRequest: r.PerRequest}
 }

@@ -29,6 +29,8 @@ type Limiter interface {
 // LimitFeatures says what a [Limiter] can do. One that has only an atomic
 // counter with expiry lists FixedWindow and leaves the rest false.
 type LimitFeatures struct {
+	_ [0]func()
+
 	// Algorithms are the ones that it implements.
 	Algorithms []Algorithm
 	// SeveralLimits says that it decides a LimitSet of more than one limit.
@@ -44,6 +46,8 @@ type LimitFeatures struct {
 
 // A TakeRequest asks for one decision.
 type TakeRequest struct {
+	_ [0]func()
+
 	Limits *LimitSet
 	Key    string
 	// Cost is from 0 to the least capacity of the limits that count costs. A
@@ -58,6 +62,8 @@ type TakeRequest struct {
 // A TakeResult is a decision. It describes the tightest limit after any charge:
 // the one with the least remaining, and of those the latest reset.
 type TakeResult struct {
+	_ [0]func()
+
 	Allowed bool
 	// Limit is the tightest limit's index in the LimitSet.
 	Limit int
@@ -77,6 +83,8 @@ type TakeResult struct {
 // that was charged and never lifts a key above its capacity. A bucket takes a
 // refund for one fill time, and only if it has not been full since the charge.
 type Settlement struct {
+	_ [0]func()
+
 	Limits *LimitSet
 	Key    string
 	// Cost is the change at the limits that count costs, and Requests at those
@@ -90,6 +98,8 @@ type Settlement struct {
 
 // A ResetRequest names a key to forget.
 type ResetRequest struct {
+	_ [0]func()
+
 	// Name is the namespace, as in LimitSet.Name.
 	Name, Key string
 	// Timeout bounds the call. Zero leaves that to the context.

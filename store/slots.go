@@ -26,6 +26,8 @@ type Slots interface {
 
 // A SlotRequest names one slot.
 type SlotRequest struct {
+	_ [0]func()
+
 	// Name is the namespace, and Key any text. Equal keys in different
 	// namespaces share nothing.
 	Name, Key string
@@ -39,6 +41,8 @@ type SlotRequest struct {
 
 // A SlotResult is a key's state after a call.
 type SlotResult struct {
+	_ [0]func()
+
 	// Held says whether the request's slot is held.
 	Held bool
 	// InFlight counts the slots held under the key.

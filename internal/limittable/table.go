@@ -128,7 +128,7 @@ func (t *Table) warn(now int64) {
 	if dropped == t.reported.Load() || last != 0 && now-last < logEvery || !t.warnedAt.CompareAndSwap(last, now) {
 		return
 	}
-	t.log.Warn("memstore is full and drops rate-limit keys before their allowance is whole; raise Config.MaxKeys",
+	t.log.Warn("memstore: full, and dropping rate-limit keys before their allowance is whole; raise Config.MaxKeys",
 		"max_keys", t.maxKeys, "dropped", dropped-t.reported.Swap(dropped))
 }
 

@@ -43,7 +43,9 @@ func TestLimitFormatMatchesItsGoldenFile(t *testing.T) {
 		client.ZAdd(t.Context(), golden.ReplicaKey, redis.Z{Member: "OLDERRELEASE1", Score: float64(time.Now().Add(time.Hour).UnixMilli())})
 		s := openLimitStore(t, client, redisstore.Config{})
 		s.Join(golden.Name)
-		eventually(t, "the stored replica is counted", func() bool { return s.Replicas(golden.Name) > 1 && client.PTTL(t.Context(), golden.ReplicaKey).Val() > 0 })
+		eventually(t, "the stored replica is counted", func() bool {
+			return s.Replicas(golden.Name) > 1 && client.PTTL(t.Context(), golden.ReplicaKey).Val() > 0
+		})
 	}
 	t.Run("miniredis", func(t *testing.T) { run(t, miniredis.RunT(t).Addr()) })
 	t.Run("redis", func(t *testing.T) { run(t, redistest.Start(t).Addr) })

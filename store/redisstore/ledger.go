@@ -53,7 +53,7 @@ func (l *ledger) add(key string, replicas int64, req store.Settlement) {
 	if d == nil {
 		if len(l.debts) >= maxDebts {
 			if !l.warned {
-				l.log.Warn("too many keys were admitted during the outage; the rest will not be charged to Redis", "max_keys", maxDebts)
+				l.log.Warn("redisstore: too many keys were admitted during the outage; the rest will not be charged to Redis", "max_keys", maxDebts)
 			}
 			l.warned = true
 			return
@@ -170,7 +170,7 @@ func (l *ledger) close(ctx context.Context) error {
 		}
 	}
 	if n := l.size(); n > 0 {
-		return fmt.Errorf("redisstore: Redis cannot be reached, so what %d keys were admitted during the outage is not charged", n)
+		return fmt.Errorf("redisstore: Redis cannot be reached, so admissions from the outage are not charged (keys: %d)", n)
 	}
 	return nil
 }

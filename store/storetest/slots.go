@@ -93,7 +93,7 @@ func (c slotCase) release(holder string, inFlight int) {
 
 func (c slotCase) want(method, holder string, got store.SlotResult, err error, held bool, inFlight int) {
 	c.t.Helper()
-	if want := (store.SlotResult{Held: held, InFlight: inFlight}); err != nil || got != want {
+	if want := (store.SlotResult{Held: held, InFlight: inFlight}); err != nil || got.Held != want.Held || got.InFlight != want.InFlight {
 		c.t.Fatalf("%s for %s under the key %.20q = %+v, %v; want %+v", method, holder, c.key, got, err, want)
 	}
 }
