@@ -83,6 +83,6 @@ func Shed(s *shed.Shedder, cfg ShedConfig) func(http.Handler) http.Handler {
 
 // jitteredWait is in whole seconds, since rounding up later would all but rule out the shortest.
 func (cfg ShedConfig) jitteredWait() time.Duration {
-	least, most := (cfg.RetryAfter-1)/time.Second+1, 4*cfg.RetryAfter/time.Second
-	return (least + rand.N(max(most-least, 0)+1)) * time.Second
+	least, most := int64((cfg.RetryAfter-1)/time.Second)+1, int64(4*cfg.RetryAfter/time.Second)
+	return time.Duration(least+rand.N(max(most-least, 0)+1)) * time.Second
 }
