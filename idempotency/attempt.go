@@ -24,8 +24,13 @@ type Attempt struct {
 // ScopedKey returns a digest of the runner's name, the scope and the key, as 64
 // hexadecimal digits. It is the same in every attempt, on every replica and in
 // every release of Weir, so it can be a payment provider's idempotency key or the
-// value of a unique column.
-func (a Attempt) ScopedKey() string { return hex.EncodeToString(a.key[:]) }
+// value of a unique column. It is "" for the zero Attempt, which has no key.
+func (a Attempt) ScopedKey() string {
+	if a.key == (store.RecordKey{}) {
+		return ""
+	}
+	return hex.EncodeToString(a.key[:])
+}
 
 // AttemptFrom returns the attempt that ctx belongs to. It reports false outside
 // a Runner's work, as in an HTTP request that carried no key.

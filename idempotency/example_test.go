@@ -40,7 +40,10 @@ func ExampleAttemptFrom() {
 	charges := map[string]int{} // the provider's, by idempotency key
 
 	pay := func(ctx context.Context) (string, error) {
-		attempt, _ := idempotency.AttemptFrom(ctx)
+		attempt, ok := idempotency.AttemptFrom(ctx)
+		if !ok {
+			return "", errors.New("a payment needs an idempotency key")
+		}
 		charges[attempt.ScopedKey()] = 500
 		if attempt.Number == 1 {
 			return "", errors.New("the provider's reply was lost")

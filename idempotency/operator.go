@@ -11,6 +11,9 @@ import (
 // is store.RecordNone if there is none. A running record with no lease left has
 // lost its holder; under AtMostOnce, that and a failed record are what Do
 // answers with ErrUnknown.
+//
+// For a record made by middleware.Idempotency, give the key without any quotes
+// that its header had. Result is then an encoded response, not just its body.
 func (r *Runner) Lookup(ctx context.Context, scope, key string) (store.Record, error) {
 	return operate(ctx, r, "lookup", scope, key, r.cfg.Store.LookupRecord)
 }

@@ -165,8 +165,8 @@ func TestScopedKeyIsPinned(t *testing.T) {
 			t.Errorf("%+v: got %s, %v", c, got.Value, err)
 		}
 	}
-	if _, ok := idempotency.AttemptFrom(t.Context()); ok {
-		t.Error("AttemptFrom found an attempt outside any work")
+	if attempt, ok := idempotency.AttemptFrom(t.Context()); ok || attempt.ScopedKey() != "" {
+		t.Errorf("outside any work, AttemptFrom = %v with the key %q; want false and none", ok, attempt.ScopedKey())
 	}
 }
 
