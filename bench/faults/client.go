@@ -56,13 +56,13 @@ func (t *traffic) String() string {
 		t.attempts.Load(), t.failed.Load(), t.limited.Load(), t.unavailable.Load(), t.replays.Load())
 }
 
-func sendPayments(ctx context.Context, url string, payments int) ([]sighting, *traffic, error) {
+func sendPayments(ctx context.Context, url string, payments int, patience time.Duration) ([]sighting, *traffic, error) {
 	t := new(traffic)
 	client, err := retryclient.New(retryclient.Config{
 		Transport:         &http.Transport{MaxIdleConnsPerHost: workers},
 		AddIdempotencyKey: true,
 		MaxAttempts:       1000,
-		AttemptTimeout:    time.Second,
+		AttemptTimeout:    patience,
 		Backoff:           retry.Backoff{Base: 20 * time.Millisecond, Max: 300 * time.Millisecond},
 		Budget:            retry.Budget{Off: true}, // far more than a tenth of the attempts fail
 		Hooks:             []retryclient.Hook{t.observe},

@@ -20,8 +20,8 @@ func TestShortFaultRun(t *testing.T) {
 	redistest.Start(t).Stop() // skips the test if there is no redis-server
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			t.Parallel()
-			if err := s.run(t.Context(), options{payments: 400, seed: 1, limit: 3 * time.Minute}, t.Output()); err != nil {
+			// One at a time, and patient: on a starved machine, timeouts cause reconnections and those more timeouts.
+			if err := s.run(t.Context(), options{payments: 400, seed: 1, limit: 2 * time.Minute, patience: 2500 * time.Millisecond}, t.Output()); err != nil {
 				t.Error(err)
 			}
 		})

@@ -39,11 +39,12 @@ type options struct {
 	payments int
 	seed     uint64
 	limit    time.Duration // for one scenario
+	patience time.Duration // for one attempt
 }
 
 func main() {
 	serveIfChild()
-	var o options
+	o := options{patience: time.Second}
 	flag.IntVar(&o.payments, "payments", 10_000, "payments in each scenario, 200 or more")
 	flag.Uint64Var(&o.seed, "seed", 1, "seed of the faults")
 	flag.DurationVar(&o.limit, "limit", 10*time.Minute, "time limit of each scenario")
@@ -81,7 +82,7 @@ func (s scenario) run(ctx context.Context, o options, out io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.name, err)
 	}
-	seen, traffic, err := sendPayments(ctx, "http://"+f.front.addr(), o.payments)
+	seen, traffic, err := sendPayments(ctx, "http://"+f.front.addr(), o.payments, o.patience)
 	if err := errors.Join(err, f.stop()); err != nil {
 		return fmt.Errorf("%s: %w", s.name, err)
 	}
