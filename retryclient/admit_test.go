@@ -246,3 +246,16 @@ func TestTargetsOnOneHostHaveTheirOwnBreakersUntilTheProviderOpens(t *testing.T)
 		t.Errorf("c with two targets open: got %v", open)
 	}
 }
+
+func TestWhenEveryTargetIsSkippedTheLastOneSaysWhy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := newClient(t, play(reply(200)), retryclient.Config{
+			Limiter: newLimiter(t, nil, ratelimit.PerHour(1)),
+			Targets: []retryclient.Target{{Name: "a", URL: "https://api.test", Fallbacks: []string{"b"}}, {Name: "b", URL: "https://b.test"}},
+		})
+		get(t.Context(), client)
+		get(t.Context(), client)
+		err := get(within(t, time.Second), client).err
+		want(t, "out of quota, for lack of time", errors.Is(err, retryclient.ErrNoQuota) && errors.Is(err, ratelimit.ErrDeadline), true)
+	})
+}

@@ -238,7 +238,7 @@ func (c *call) skip(reason Reason, err error, retryAfter time.Duration) Reason {
 	if deadline, ok := c.ctx.Deadline(); ok && time.Until(deadline) <= 0 {
 		return c.abort(context.DeadlineExceeded) // its timer is about to fire
 	}
-	if c.err == nil {
+	if c.err == nil || c.attempts == 0 {
 		c.err = err
 	}
 	if retryAfter > 0 && (c.retryAfter == 0 || retryAfter < c.retryAfter) {

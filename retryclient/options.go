@@ -29,11 +29,13 @@ type Options struct {
 	// Safety says whether the request is safe to repeat.
 	Safety Safety
 	// Target names the target to start at, in place of the one that the URL belongs to.
+	// The request's URL may then be relative to the target's, such as "/chat".
 	Target string
 	// LimiterKey is the key to charge at the Limiter.
 	LimiterKey string
 	// Cost is what each attempt costs at the Limiter, and at a paced quota of
-	// tokens. Without it the cost is 1.
+	// tokens. Without it the cost is 1. Every attempt that is sent stays charged,
+	// a 429 too; [Settle] corrects only the one that got the final response.
 	Cost int64
 
 	_ [0]func()

@@ -34,12 +34,14 @@ type Target struct {
 	// Provider groups targets for the breakers. Empty means none.
 	Provider string
 	// Fallbacks names the targets to try next. Each brings its own, depth first,
-	// and none is tried twice.
+	// and none is tried twice. A POST that may have been processed, as after a 401
+	// or a 500, moves on only if it is marked [Safe].
 	Fallbacks []string
 	// Rewrite changes each attempt at this target: its credentials, URL or body.
 	// It must leave in, the caller's request, alone, and read the body from out.
 	// With a new Body it sets ContentLength too. An error skips the target. Nil
-	// changes nothing.
+	// changes nothing. The first target gets the caller's own credentials, so a
+	// proxy must delete inbound ones itself.
 	Rewrite func(out, in *http.Request) error
 
 	// MaxAttempts, AttemptTimeout, MaxRetryAfter and Backoff replace those of the
