@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -35,11 +36,15 @@ type job struct {
 
 // A batch is the jobs of one round trip.
 type batch struct {
-	jobs   []*job
-	left   int         // jobs whose caller is still there
-	taken  bool        // by a sender; from then on jobs does not change
-	heldUp *time.Timer // calls in another sender
-	done   chan struct{}
+	jobs  []*job
+	left  int  // jobs whose caller is still there
+	taken bool // by a sender; from then on jobs does not change
+	done  chan struct{}
+
+	// One timer serves the whole batch, since most are done long before it fires.
+	// Only then does each caller need a timer of its own.
+	heldUp *time.Timer
+	prompt chan struct{} // closed when the batch is done or held up, whichever is first
 
 	doubts []func() // to run once it is done; guarded by lane.mu
 }
@@ -64,11 +69,10 @@ func (l *lane) add(jobs ...*job) (*batch, error) {
 		if n >= maxQueued {
 			return nil, errBusy
 		}
-		b := &batch{done: make(chan struct{})}
+		b := &batch{done: make(chan struct{}), prompt: make(chan struct{})}
+		b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
 		l.queue = append(l.queue, b)
-		if !l.addSender(usualSenders) {
-			b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
-		}
+		l.addSender(usualSenders)
 	}
 	b := l.queue[len(l.queue)-1]
 	b.jobs = append(b.jobs, jobs...)
@@ -76,16 +80,16 @@ func (l *lane) add(jobs ...*job) (*batch, error) {
 	return b, nil
 }
 
-func (l *lane) addSender(most int) bool {
-	if l.senders >= most {
-		return false
+func (l *lane) addSender(most int) {
+	if l.senders < most {
+		l.senders++
+		go l.run(l.senders > 1)
 	}
-	l.senders++
-	go l.run()
-	return true
 }
 
+// relieve calls in another sender if b still has none.
 func (l *lane) relieve(b *batch) {
+	close(b.prompt)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !b.taken && b.left > 0 {
@@ -93,20 +97,38 @@ func (l *lane) relieve(b *batch) {
 	}
 }
 
-func (l *lane) run() {
-	for b := l.next(); b != nil; b = l.next() {
-		l.send(b.jobs)
-		l.mu.Lock()
-		close(b.done)
-		doubts := b.doubts
-		l.mu.Unlock()
-		for _, resolve := range doubts {
-			resolve()
+// run is a sender. In a crowd it first lets the callers that are ready to run
+// join the batch, or the first of them would go alone.
+func (l *lane) run(crowded bool) {
+	growStack()
+	for {
+		if crowded {
+			runtime.Gosched()
 		}
-		for _, j := range b.jobs {
-			if j.then != nil {
-				j.then(j.answer)
-			}
+		b := l.next()
+		if b == nil {
+			return
+		}
+		l.send(b.jobs)
+		l.finish(b)
+		crowded = len(b.jobs) > 1
+	}
+}
+
+func (l *lane) finish(b *batch) {
+	l.mu.Lock()
+	close(b.done)
+	doubts := b.doubts
+	l.mu.Unlock()
+	if b.heldUp.Stop() {
+		close(b.prompt)
+	}
+	for _, resolve := range doubts {
+		resolve()
+	}
+	for _, j := range b.jobs {
+		if j.then != nil {
+			j.then(j.answer)
 		}
 	}
 }
@@ -121,20 +143,31 @@ func (l *lane) next() *batch {
 	}
 	b := l.queue[0]
 	l.queue = slices.Delete(l.queue, 0, 1)
-	if b.heldUp != nil {
-		b.heldUp.Stop()
-	}
 	b.taken = true
 	b.jobs = slices.DeleteFunc(b.jobs, func(j *job) bool { return j.gone })
 	return b
 }
 
-// wait returns j's error once its batch is done, ctx ends or timeout passes. A
-// default client ignores contexts, so this is the only bound that holds for all.
-func (l *lane) wait(ctx context.Context, b *batch, j *job, timeout time.Duration) error {
+// wait returns j's error once its batch is done, ctx ends, or timeout has passed
+// since began. A default client ignores contexts, so this is the only bound that
+// holds for all.
+func (l *lane) wait(ctx context.Context, b *batch, j *job, began time.Time, timeout time.Duration) error {
+	if timeout > heldUpAfter {
+		if left := ctx.Done(); left == nil {
+			<-b.prompt
+		} else {
+			select {
+			case <-b.prompt:
+			case <-left:
+			}
+		}
+		if b.isDone() {
+			return j.err
+		}
+	}
 	var expired <-chan time.Time
 	if timeout > 0 {
-		timer := time.NewTimer(timeout)
+		timer := time.NewTimer(timeout - time.Since(began))
 		defer timer.Stop()
 		expired = timer.C
 	}

@@ -83,7 +83,7 @@ func (s *Store) takeExactly(ctx context.Context, req store.TakeRequest, slot *bu
 	if req.Peek {
 		j.y = 0
 	}
-	if err := s.doLimitJob(ctx, j, req.Timeout); err != nil {
+	if err := s.doLimitJob(ctx, j, s.limits.busy.start.Add(quota.Duration(sent)), req.Timeout); err != nil {
 		return store.TakeResult{}, err
 	}
 	res := j.result()
@@ -122,7 +122,7 @@ func (s *Store) Settle(ctx context.Context, req store.Settlement) error {
 	set := (*quota.Set)(req.Limits)
 	defer s.forget(set.Space(), req.Key, false)
 	change := quota.Amount{Cost: req.Cost, Requests: req.Requests}
-	return s.doLimitJob(ctx, &job{key: s.limitKey(set.Name(), req.Key), step: settleStep(set, req.UnixMicro, change)}, req.Timeout)
+	return s.doLimitJob(ctx, &job{key: s.limitKey(set.Name(), req.Key), step: settleStep(set, req.UnixMicro, change)}, time.Now(), req.Timeout)
 }
 
 // Reset implements [store.Limiter]. Other replicas may go on refusing the key
@@ -131,7 +131,7 @@ func (s *Store) Reset(ctx context.Context, req store.ResetRequest) error {
 	key := s.limitKey(req.Name, req.Key)
 	s.limits.debts.forgive(key)
 	defer s.forget(quota.Space(req.Name), req.Key, true)
-	return s.doLimitJob(ctx, &job{key: key, step: step{kind: kindReset}}, req.Timeout)
+	return s.doLimitJob(ctx, &job{key: key, step: step{kind: kindReset}}, time.Now(), req.Timeout)
 }
 
 // forget drops the refusal that this replica remembers for a key, and perhaps its credit.
@@ -145,8 +145,8 @@ func (s *Store) forget(space uint64, key string, creditToo bool) {
 	}
 }
 
-// doLimitJob sends j, behind any debt on its key, and waits for its answer.
-func (s *Store) doLimitJob(ctx context.Context, j *job, timeout time.Duration) error {
+// doLimitJob sends any debt on j's key and then j, and waits for j's answer.
+func (s *Store) doLimitJob(ctx context.Context, j *job, began time.Time, timeout time.Duration) error {
 	if s.calls.closed.Load() {
 		return errClosed
 	}
@@ -159,7 +159,7 @@ func (s *Store) doLimitJob(ctx context.Context, j *job, timeout time.Duration) e
 	if err != nil {
 		return err
 	}
-	return lane.wait(ctx, b, j, timeout)
+	return lane.wait(ctx, b, j, began, timeout)
 }
 
 func (s *Store) limitKey(name, key string) string { return s.key("l", name, key) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -76,6 +77,7 @@ func (c *caller) run(ctx context.Context, sc script, key string, args ...any) *r
 	done := make(chan *redis.Cmd, 1)
 	go func() {
 		defer c.pending.Add(-1)
+		growStack()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 		defer cancel()
 		done <- c.send(ctx, sc, append([]any{nil, nil, 1, key}, args...))
@@ -132,6 +134,15 @@ func (c *caller) process(ctx context.Context, cmds []*redis.Cmd) {
 		}
 		_, _ = pipe.Exec(ctx)
 	}
+}
+
+// growStack gives a new goroutine the stack that go-redis needs while there is
+// nothing on it to move. Growing it deep in a call takes a tenth of a round trip.
+//
+//go:noinline
+func growStack() {
+	var frame [12 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 func isNoScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
