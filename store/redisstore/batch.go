@@ -77,7 +77,7 @@ func (b *batcher) learnRoutes(key string) {
 // post sends jobs for one key together, and returns at once. If they cannot be
 // queued, their then functions hear of it on another goroutine.
 func (b *batcher) post(jobs ...*job) {
-	if _, err := b.laneOf(jobs[0].key).add(jobs...); err != nil {
+	if _, err := b.laneOf(jobs[0].key).add(false, jobs...); err != nil {
 		go func() {
 			for _, j := range jobs {
 				if j.then != nil {
@@ -96,7 +96,7 @@ type group struct {
 }
 
 // send answers jobs in one round trip.
-func (b *batcher) send(jobs []*job) {
+func (b *batcher) send(jobs []*job) (steps int) {
 	b.calls.onUse()
 	groups, groupOf := groupJobs(jobs)
 	b.sendGroups(groups)
@@ -106,6 +106,7 @@ func (b *batcher) send(jobs []*job) {
 	if jobs[0].err == nil {
 		b.learnRoutes(jobs[0].key)
 	}
+	return len(groups)
 }
 
 // groupJobs merges equal requests into one step, and ranks them by arrival.
@@ -115,8 +116,12 @@ func groupJobs(jobs []*job) (groups []group, groupOf []int) {
 		limits uint64
 		cost   int64
 	}
-	groups, groupOf = make([]group, 0, len(jobs)), make([]int, len(jobs))
-	open := make(map[request]int, len(jobs))
+	size := len(jobs)
+	if jobs[0].key == jobs[size-1].key {
+		size = 1 // most likely all of them are for that key
+	}
+	groups, groupOf = make([]group, 0, size), make([]int, len(jobs))
+	open := make(map[request]int, size)
 	for i, j := range jobs {
 		groupOf[i] = len(groups)
 		if j.kind == kindTake && j.y == 1 {

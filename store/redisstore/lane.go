@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -36,10 +35,11 @@ type job struct {
 
 // A batch is the jobs of one round trip.
 type batch struct {
-	jobs  []*job
-	left  int  // jobs whose caller is still there
-	taken bool // by a sender; from then on jobs does not change
-	done  chan struct{}
+	jobs    []*job
+	left    int  // jobs whose caller is still there
+	taken   bool // by a sender; from then on jobs does not change
+	done    chan struct{}
+	callers sync.WaitGroup // those that wait for it
 
 	// One timer serves the whole batch, since most are done long before it fires.
 	// Only then does each caller need a timer of its own.
@@ -54,15 +54,16 @@ type batch struct {
 // when the queue is empty.
 type lane struct {
 	name string
-	send func([]*job)
+	send func([]*job) (steps int)
 
-	mu      sync.Mutex
-	queue   []*batch
-	senders int
+	mu        sync.Mutex
+	queue     []*batch
+	senders   int
+	gathering int // senders that are about to be free
 }
 
-// add queues jobs in one batch, in order.
-func (l *lane) add(jobs ...*job) (*batch, error) {
+// add queues jobs in one batch, in order. If they are awaited, the caller must call wait.
+func (l *lane) add(awaited bool, jobs ...*job) (*batch, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if n := len(l.queue); n == 0 || len(l.queue[n-1].jobs) >= maxBatch {
@@ -72,18 +73,23 @@ func (l *lane) add(jobs ...*job) (*batch, error) {
 		b := &batch{done: make(chan struct{}), prompt: make(chan struct{})}
 		b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
 		l.queue = append(l.queue, b)
-		l.addSender(usualSenders)
+		if l.gathering == 0 {
+			l.addSender(usualSenders)
+		}
 	}
 	b := l.queue[len(l.queue)-1]
 	b.jobs = append(b.jobs, jobs...)
 	b.left += len(jobs)
+	if awaited {
+		b.callers.Add(1)
+	}
 	return b, nil
 }
 
 func (l *lane) addSender(most int) {
 	if l.senders < most {
 		l.senders++
-		go l.run(l.senders > 1)
+		go l.run()
 	}
 }
 
@@ -97,26 +103,25 @@ func (l *lane) relieve(b *batch) {
 	}
 }
 
-// run is a sender. In a crowd it first lets the callers that are ready to run
-// join the batch, or the first of them would go alone.
-func (l *lane) run(crowded bool) {
+// run is a sender.
+func (l *lane) run() {
 	growStack()
-	for {
-		if crowded {
-			runtime.Gosched()
+	for b := l.next(false); b != nil; {
+		// The callers of a busy key tend to come straight back. If the next batch
+		// left at once, it would carry only the first few, and each would cost a step.
+		gather := 2*l.send(b.jobs) <= len(b.jobs)
+		if l.finish(b, gather); gather {
+			b.callers.Wait() // only for them to be scheduled
 		}
-		b := l.next()
-		if b == nil {
-			return
-		}
-		l.send(b.jobs)
-		l.finish(b)
-		crowded = len(b.jobs) > 1
+		b = l.next(gather)
 	}
 }
 
-func (l *lane) finish(b *batch) {
+func (l *lane) finish(b *batch, gather bool) {
 	l.mu.Lock()
+	if gather {
+		l.gathering++
+	}
 	close(b.done)
 	doubts := b.doubts
 	l.mu.Unlock()
@@ -134,9 +139,12 @@ func (l *lane) finish(b *batch) {
 }
 
 // next takes the oldest batch, or retires the sender if there is none.
-func (l *lane) next() *batch {
+func (l *lane) next(gathered bool) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if gathered {
+		l.gathering--
+	}
 	if len(l.queue) == 0 {
 		l.senders--
 		return nil
@@ -152,6 +160,7 @@ func (l *lane) next() *batch {
 // since began. A default client ignores contexts, so this is the only bound that
 // holds for all.
 func (l *lane) wait(ctx context.Context, b *batch, j *job, began time.Time, timeout time.Duration) error {
+	defer b.callers.Done()
 	if timeout > heldUpAfter {
 		if left := ctx.Done(); left == nil {
 			<-b.prompt

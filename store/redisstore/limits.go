@@ -155,7 +155,7 @@ func (s *Store) doLimitJob(ctx context.Context, j *job, began time.Time, timeout
 	}
 	s.limits.debts.repay(j.key)
 	lane := s.limits.batcher.laneOf(j.key)
-	b, err := lane.add(j)
+	b, err := lane.add(true, j)
 	if err != nil {
 		return err
 	}

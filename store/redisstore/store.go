@@ -98,6 +98,7 @@ func (s *Store) key(kind string, parts ...string) string {
 		text = append(binary.AppendUvarint(text, uint64(len(p))), p...)
 	}
 	sum := sha256.Sum256(text)
-	key := append(append(append(text[:0], s.prefix...), kind...), ":{"...)
-	return string(append(base64.RawURLEncoding.AppendEncode(key, sum[:18]), '}'))
+	var digest [24]byte
+	base64.RawURLEncoding.Encode(digest[:], sum[:18])
+	return s.prefix + kind + ":{" + string(digest[:]) + "}"
 }
