@@ -23,11 +23,11 @@ type Quota struct {
 	Limit int64
 	// Remaining is what is left, rounded down.
 	Remaining int64
-	// Reset is the time until there is more. For many servers it is the time
+	// ResetAfter is the time until there is more. For many servers it is the time
 	// until the allowance is whole.
-	Reset time.Duration
-	// Window is the limit's period. Zero means that the server did not say.
-	Window time.Duration
+	ResetAfter time.Duration
+	// Period is the limit's period. Zero means that the server did not say.
+	Period time.Duration
 
 	_ [0]func()
 }
@@ -106,7 +106,7 @@ func (t quotaText) quota(name string, now time.Time) (Quota, bool) {
 	}
 	first, _, _ := strings.Cut(t.limit, ",") // early drafts list policies after the limit
 	limit, _ := leastCount(first)
-	return Quota{Name: name, Limit: limit, Remaining: remaining, Reset: reset}, counted && timed
+	return Quota{Name: name, Limit: limit, Remaining: remaining, ResetAfter: reset}, counted && timed
 }
 
 func leastCount(field string) (least int64, found bool) {
@@ -131,7 +131,7 @@ func combinedQuotas(field string, now time.Time) (quotas []Quota) {
 		remaining, counted := structuredNumber(item.Params, "r", "a")
 		reset, timed := structuredNumber(item.Params, "t", "w")
 		if counted && timed {
-			quotas = append(quotas, Quota{Name: structuredName(item.Value), Remaining: clampedCount(remaining), Reset: clampedSeconds(reset)})
+			quotas = append(quotas, Quota{Name: structuredName(item.Value), Remaining: clampedCount(remaining), ResetAfter: clampedSeconds(reset)})
 		}
 	}
 	if quotas != nil {
@@ -152,7 +152,7 @@ func combinedQuotas(field string, now time.Time) (quotas []Quota) {
 // draft 7 a policy has no name, and its value is the limit.
 func (q *Quota) describe(policy httpsfv.Item) {
 	if limit, unnamed := policy.Value.(int64); unnamed {
-		if limit != q.Limit || q.Window != 0 {
+		if limit != q.Limit || q.Period != 0 {
 			return
 		}
 	} else if structuredName(policy.Value) != q.Name {
@@ -162,7 +162,7 @@ func (q *Quota) describe(policy httpsfv.Item) {
 		q.Limit = clampedCount(limit)
 	}
 	if window, ok := structuredNumber(policy.Params, "w"); ok {
-		q.Window = clampedSeconds(window)
+		q.Period = clampedSeconds(window)
 	}
 }
 

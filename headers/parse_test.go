@@ -92,10 +92,10 @@ func TestWaitsAtTheEdges(t *testing.T) {
 }
 
 func TestQuotasInEachDialect(t *testing.T) {
-	plain := headers.Quota{Limit: 100, Remaining: 50, Reset: 30 * time.Second}
+	plain := headers.Quota{Limit: 100, Remaining: 50, ResetAfter: 30 * time.Second}
 	windowed, named := plain, plain
-	windowed.Window = time.Minute
-	named.Name, named.Window = "api", time.Minute
+	windowed.Period = time.Minute
+	named.Name, named.Period = "api", time.Minute
 	for text, want := range map[string][]headers.Quota{
 		"X-RateLimit-Limit: 100\nX-RateLimit-Remaining: 50.9\nX-RateLimit-Reset: 1767225630":             {plain},
 		"RateLimit-Limit: 100\nRateLimit-Remaining: 50\nRateLimit-Reset: 30\nRateLimit-Policy: 100;w=60": {windowed},
@@ -104,8 +104,8 @@ func TestQuotasInEachDialect(t *testing.T) {
 		"RateLimit: api;a=50;w=30;c=2\nRateLimit-Policy: api;q=100;w=60":                                 {named},
 		"X-RateLimit-Remaining-Tokens: 900\nX-RateLimit-Reset-Tokens: 20ms\n" +
 			"Anthropic-RateLimit-Input-Tokens-Remaining: 7\nAnthropic-RateLimit-Input-Tokens-Reset: 2026-01-01T00:00:08Z": {
-			{Name: "input-tokens", Remaining: 7, Reset: 8 * time.Second},
-			{Name: "tokens", Remaining: 900, Reset: 20 * time.Millisecond},
+			{Name: "input-tokens", Remaining: 7, ResetAfter: 8 * time.Second},
+			{Name: "tokens", Remaining: 900, ResetAfter: 20 * time.Millisecond},
 		},
 		"RateLimit: \"api\";r=-1;t=3":  nil,
 		"RateLimit: \"api;r=1":         nil,
@@ -169,7 +169,7 @@ func FuzzParseQuotas(f *testing.F) {
 			t.Errorf("%q names no concurrency limit", policy)
 		}
 		for _, q := range headers.ParseQuotas(h, hintTime) {
-			if q.Limit < 0 || q.Remaining < 0 || q.Reset < 0 || q.Window < 0 {
+			if q.Limit < 0 || q.Remaining < 0 || q.ResetAfter < 0 || q.Period < 0 {
 				t.Errorf("%v: %+v", h, q)
 			}
 		}

@@ -14,7 +14,7 @@ func ParseWait(h http.Header, now time.Time) (wait time.Duration, ok bool) {
 	}
 	for _, q := range ParseQuotas(h, now) {
 		if q.Remaining == 0 {
-			wait, ok = max(wait, q.Reset), true
+			wait, ok = max(wait, q.ResetAfter), true
 		}
 	}
 	return wait, ok

@@ -125,20 +125,20 @@ func (r *Runner) began() time.Time {
 // store starts or stops failing.
 func (r *Runner) observe(ctx context.Context, operation string, began time.Time, err error) {
 	if len(r.cfg.Hooks) > 0 {
-		r.emit(ctx, Event{Kind: EventStoreCall, Operation: operation, Duration: time.Since(began), Err: err})
+		r.emit(ctx, Event{Kind: KindStoreCall, Operation: operation, StoreTime: time.Since(began), StoreErr: err})
 	}
 	switch {
 	case err == nil:
 		if r.failing.Load() && r.failing.CompareAndSwap(true, false) {
-			r.cfg.Logger.InfoContext(ctx, "idempotency: the store works again", "runner", r.cfg.Name)
+			r.cfg.Logger.InfoContext(ctx, "idempotency: the store works again", "name", r.cfg.Name)
 		}
 	case errors.Is(err, store.ErrRecordsFull), errors.Is(err, store.ErrRecordUnreadable):
 		// The store still serves other keys, so its state would change with every call.
 		now, next := time.Now().Unix(), r.nextComplaint.Load()
 		if now >= next && r.nextComplaint.CompareAndSwap(next, now+60) {
-			r.cfg.Logger.ErrorContext(ctx, "idempotency: the store refuses some keys", "runner", r.cfg.Name, "operation", operation, "error", err)
+			r.cfg.Logger.ErrorContext(ctx, "idempotency: the store refuses some keys", "name", r.cfg.Name, "operation", operation, "error", err)
 		}
 	case r.failing.CompareAndSwap(false, true):
-		r.cfg.Logger.ErrorContext(ctx, "idempotency: the store is failing", "runner", r.cfg.Name, "operation", operation, "error", err)
+		r.cfg.Logger.ErrorContext(ctx, "idempotency: the store is failing", "name", r.cfg.Name, "operation", operation, "error", err)
 	}
 }

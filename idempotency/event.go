@@ -16,50 +16,50 @@ type Event struct {
 	// Name is the runner's.
 	Name string
 	// Kind says which of the other fields are set.
-	Kind EventKind
+	Kind Kind
 
-	// Outcome is how Do ended, for EventOutcome.
+	// Outcome is how Do ended, for KindOutcome.
 	Outcome Outcome
-	// Waited is how long Do waited for another call's work, for EventOutcome.
+	// Waited is how long Do waited for another call's work, for KindOutcome.
 	Waited time.Duration
 	// Attempt is the number of the attempt that this call ran, or zero for none.
-	// It is not set for EventStoreCall.
+	// It is not set for KindStoreCall.
 	Attempt int
 
 	// Operation is "claim", "renew", "complete", "fail", "release", "lookup" or
-	// "forget", for EventStoreCall.
+	// "forget", for KindStoreCall.
 	Operation string
-	// Duration is how long the store took, for EventStoreCall.
-	Duration time.Duration
-	// Err is the store's error, for EventStoreCall. It is nil if the call succeeded.
-	Err error
+	// StoreTime is how long the store took, for KindStoreCall.
+	StoreTime time.Duration
+	// StoreErr is the store's error, for KindStoreCall. It is nil if the call succeeded.
+	StoreErr error
 
 	_ [0]func()
 }
 
-// An EventKind says what an Event reports.
-type EventKind int
+// A Kind says what an Event reports.
+type Kind int
 
 // The kinds of event.
 const (
-	// EventOutcome reports the end of a call to Do, once for each valid request.
-	EventOutcome EventKind = iota + 1
-	// EventStoreCall reports one call to the store, failed or not.
-	EventStoreCall
-	// EventLeaseLost reports work whose lease passed, or whose record was taken
+	// KindOutcome reports the end of a call to Do, once for each valid request.
+	KindOutcome Kind = iota + 1
+	// KindStoreCall reports one call to the store, failed or not.
+	KindStoreCall
+	// KindLeaseLost reports work whose lease passed, or whose record was taken
 	// from it, while it ran. Another call may run the same key.
-	EventLeaseLost
-	// EventResultLost reports a result that will never be replayed: another call
+	KindLeaseLost
+	// KindResultLost reports a result that will never be replayed: another call
 	// took the record, or the store did not take the result within MaxSave.
-	EventResultLost
+	KindResultLost
 )
 
 // String returns "outcome", "store_call", "lease_lost" or "result_lost".
-func (k EventKind) String() string {
-	if k < EventOutcome || k > EventResultLost {
-		return "EventKind(" + strconv.Itoa(int(k)) + ")"
+func (k Kind) String() string {
+	if k < KindOutcome || k > KindResultLost {
+		return "Kind(" + strconv.Itoa(int(k)) + ")"
 	}
-	return [...]string{"outcome", "store_call", "lease_lost", "result_lost"}[k-EventOutcome]
+	return [...]string{"outcome", "store_call", "lease_lost", "result_lost"}[k-KindOutcome]
 }
 
 // An Outcome says how a call to Do ended.

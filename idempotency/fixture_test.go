@@ -121,7 +121,7 @@ func (r *replica) wantLogged(text string, times int) {
 	}
 }
 
-func (r *replica) eventsOf(kind idempotency.EventKind) (events []idempotency.Event) {
+func (r *replica) eventsOf(kind idempotency.Kind) (events []idempotency.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, e := range r.events {

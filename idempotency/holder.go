@@ -106,7 +106,7 @@ func (h *holder) Renew(context.Context) (bool, error) {
 func (h *holder) Lost() {
 	if !h.returned.Load() {
 		h.cancel(ErrLeaseLost)
-		h.report(EventLeaseLost, "idempotency: work lost its lease, and a duplicate may run it again")
+		h.report(KindLeaseLost, "idempotency: work lost its lease, and a duplicate may run it again")
 	}
 }
 
@@ -146,12 +146,12 @@ func (h *holder) settleLater(o op, value string) {
 func (h *holder) settled(o op, saved bool) {
 	h.lease.Stop()
 	if o == opComplete && !saved {
-		h.report(EventResultLost, "idempotency: a result was not saved, so duplicates will not get it")
+		h.report(KindResultLost, "idempotency: a result was not saved, so duplicates will not get it")
 	}
 }
 
-func (h *holder) report(kind EventKind, message string) {
+func (h *holder) report(kind Kind, message string) {
 	r := h.runner
-	r.cfg.Logger.ErrorContext(h.values, message, "runner", r.cfg.Name, "scoped_key", hex.EncodeToString(h.claim.Key[:]), "attempt", h.attempt)
+	r.cfg.Logger.ErrorContext(h.values, message, "name", r.cfg.Name, "scoped_key", hex.EncodeToString(h.claim.Key[:]), "attempt", h.attempt)
 	r.emit(h.values, Event{Kind: kind, Attempt: h.attempt})
 }

@@ -44,7 +44,7 @@ func TestUnrenewedHolderIsCancelledAndItsResultStillSaved(t *testing.T) {
 			return "paid", nil
 		}, ran(1, "paid"))
 		r.want(order, nil, replayed("paid"))
-		if lost := r.eventsOf(idempotency.EventLeaseLost); len(lost) != 1 || len(r.eventsOf(idempotency.EventResultLost)) != 0 {
+		if lost := r.eventsOf(idempotency.KindLeaseLost); len(lost) != 1 || len(r.eventsOf(idempotency.KindResultLost)) != 0 {
 			f.Errorf("the lease was lost in %+v, want one event and no lost result", lost)
 		}
 		r.wantLogged("lost its lease", 1)
@@ -69,7 +69,7 @@ func TestLapsedHolderNeverOverwritesWhatFollowed(t *testing.T) {
 			}
 			f.check(goOn(returns("first", nil)), ran(1, "first"))
 			a.want(order, nil, want[1])
-			if got := a.eventsOf(idempotency.EventResultLost); len(got) != 1 {
+			if got := a.eventsOf(idempotency.KindResultLost); len(got) != 1 {
 				f.Errorf("the result was lost in %+v, want one event", got)
 			}
 		})

@@ -26,7 +26,7 @@ func TestWorkDoesNotRunWhileTheStoreIsDown(t *testing.T) {
 		r.want(order, nil, answer{err: recordtest.ErrInjected})
 		r.store.Set(nil)
 		r.want(order, returns("paid", nil), ran(1, "paid"))
-		if calls := r.eventsOf(idempotency.EventStoreCall); len(calls) != 4 || calls[0].Err == nil || calls[1].Err == nil || calls[2].Err != nil {
+		if calls := r.eventsOf(idempotency.KindStoreCall); len(calls) != 4 || calls[0].StoreErr == nil || calls[1].StoreErr == nil || calls[2].StoreErr != nil {
 			f.Errorf("the hook saw %+v, want two failed calls and two good ones", calls)
 		}
 		r.wantLogged("is failing", 1)
@@ -109,8 +109,8 @@ func TestEachLostReplyFromRedisIsSurvived(t *testing.T) {
 		r.want(req, returns("paid", nil), c.first)
 		r.want(req, returns("paid", nil), c.retry)
 	}
-	if err := r.Shutdown(t.Context()); err != nil || len(r.eventsOf(idempotency.EventResultLost)) > 0 {
-		t.Errorf("Shutdown = %v, and results were lost: %+v", err, r.eventsOf(idempotency.EventResultLost))
+	if err := r.Shutdown(t.Context()); err != nil || len(r.eventsOf(idempotency.KindResultLost)) > 0 {
+		t.Errorf("Shutdown = %v, and results were lost: %+v", err, r.eventsOf(idempotency.KindResultLost))
 	}
 }
 
@@ -186,7 +186,7 @@ func TestPendingSavesAreBounded(t *testing.T) {
 		for i := range 20 {
 			r.do(t.Context(), idempotency.Request{Scope: "alice", Key: fmt.Sprint(i)}, returns(large, nil))
 		}
-		if got := len(r.eventsOf(idempotency.EventResultLost)); got != 4 {
+		if got := len(r.eventsOf(idempotency.KindResultLost)); got != 4 {
 			t.Errorf("%d of 20 results of 8 MiB were dropped, want the 4 past 128 MiB", got)
 		}
 	})

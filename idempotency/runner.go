@@ -133,7 +133,7 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 	}}
 	if len(r.cfg.Hooks) > 0 {
 		defer func() {
-			r.emit(ctx, Event{Kind: EventOutcome, Outcome: c.outcome, Waited: c.waited, Attempt: c.attempt})
+			r.emit(ctx, Event{Kind: KindOutcome, Outcome: c.outcome, Waited: c.waited, Attempt: c.attempt})
 		}()
 	}
 	record, err := c.tryClaim(ctx)

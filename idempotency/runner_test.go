@@ -212,7 +212,7 @@ func TestHooksSeeEachOutcomeAndStoreCall(t *testing.T) {
 		r.do(f.Context(), order, nil)
 		r.do(f.Context(), otherPayload(), nil)
 		var got []string
-		for _, e := range r.eventsOf(idempotency.EventOutcome) {
+		for _, e := range r.eventsOf(idempotency.KindOutcome) {
 			got = append(got, fmt.Sprint(e.Name, " ", e.Kind, " ", e.Outcome, " ", e.Attempt, " ", e.Waited))
 		}
 		want := []string{
@@ -223,7 +223,7 @@ func TestHooksSeeEachOutcomeAndStoreCall(t *testing.T) {
 			f.Errorf("the outcomes are %q, want %q", got, want)
 		}
 		var operations []string
-		for _, e := range r.eventsOf(idempotency.EventStoreCall) {
+		for _, e := range r.eventsOf(idempotency.KindStoreCall) {
 			operations = append(operations, e.Operation)
 		}
 		calls := r.store.Calls()

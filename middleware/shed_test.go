@@ -55,7 +55,7 @@ func TestShedRefusesWith503AndAJitteredRetryAfter(t *testing.T) {
 		1500 * time.Millisecond: {"2", "3", "4", "5", "6"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			h := middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxQueue: -1}), middleware.ShedConfig{RetryAfter: least})(slowHandler)
+			h := middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxWaiters: -1}), middleware.ShedConfig{RetryAfter: least})(slowHandler)
 			holder, seen := serveInBubble(t.Context(), h, "/"), map[string]bool{}
 			for range 200 {
 				rec := serveInBubble(t.Context(), h, "/")()
@@ -76,7 +76,7 @@ func TestShedRefusesWith503AndAJitteredRetryAfter(t *testing.T) {
 
 func TestShedUsesPrioritySkipAndErrorWriter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxQueue: 1}), middleware.ShedConfig{
+		h := middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxWaiters: 1}), middleware.ShedConfig{
 			Priority: func(r *http.Request) shed.Priority {
 				return map[string]shed.Priority{"/pay": shed.PriorityHigh}[r.URL.Path]
 			},
@@ -99,7 +99,7 @@ func TestSheddersAreBulkheads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		mux := http.NewServeMux()
 		for _, path := range []string{"/reports", "/search"} {
-			mux.Handle(path, middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxQueue: -1}), middleware.ShedConfig{})(slowHandler))
+			mux.Handle(path, middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxWaiters: -1}), middleware.ShedConfig{})(slowHandler))
 		}
 		serveInBubble(t.Context(), mux, "/reports")
 		reports, search := serveInBubble(t.Context(), mux, "/reports"), serveInBubble(t.Context(), mux, "/search")
@@ -129,7 +129,7 @@ func TestShedDropsRequestsThatEndWhileWaiting(t *testing.T) {
 func TestShedCountsServerErrorsAgainstTheLimit(t *testing.T) {
 	for status, wantFall := range map[int]bool{http.StatusNotFound: false, http.StatusGatewayTimeout: true} {
 		synctest.Test(t, func(t *testing.T) {
-			s := quietShedder(t, shed.Config{MaxLimit: 8, MaxQueue: -1})
+			s := quietShedder(t, shed.Config{MaxLimit: 8, MaxWaiters: -1})
 			h := middleware.Shed(s, middleware.ShedConfig{})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				slowHandler(w, r)
 				w.WriteHeader(status)

@@ -63,11 +63,11 @@ type Config struct {
 	// ErrorWriter writes every refusal. Nil means [middleware.WriteProblem].
 	ErrorWriter middleware.ErrorWriter
 
-	// Client is given the file's targets. Those that it has already stay, and a target
+	// Transport is given the file's targets. Those that it has already stay, and a target
 	// of the same name in the file changes only the fields that it gives, so Rewrite
 	// and credentials remain in the program. From Load on, the Policy alone may call
 	// its SetTargets. Nil means that targets are checked, but not used.
-	Client *retryclient.Transport
+	Transport *retryclient.Transport
 
 	// Hooks are told of loads, kill switches and unknown plans.
 	Hooks []Hook
@@ -136,7 +136,7 @@ func newEnvironment(cfg *Config) (env *environment, err error) {
 		env.store = memstore.New(memstore.Config{Logger: env.log})
 	}
 	env.slots, _ = env.store.(store.Slots)
-	return env, env.adoptTargets(cfg.Client)
+	return env, env.adoptTargets(cfg.Transport)
 }
 
 func (env *environment) adoptTargets(client *retryclient.Transport) error {
@@ -147,7 +147,7 @@ func (env *environment) adoptTargets(client *retryclient.Transport) error {
 	for _, t := range client.Targets() {
 		id := strings.ToLower(t.Name)
 		if _, twice := env.targets[id]; twice {
-			return fmt.Errorf("Config.Client has the target %q twice, since the file ignores letter case; rename one", id)
+			return fmt.Errorf("Config.Transport has the target %q twice, since the file ignores letter case; rename one", id)
 		}
 		env.targets[id], env.targetOrder = t, append(env.targetOrder, id)
 	}

@@ -54,7 +54,7 @@ func ExampleLoad_targets() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	p, err := policy.Load("testdata/targets.yaml", policy.Config{Client: transport})
+	p, err := policy.Load("testdata/targets.yaml", policy.Config{Transport: transport})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -28,7 +28,7 @@ type equipped struct {
 
 func newOutbound(env *environment, cfg *Config) *outbound {
 	return &outbound{
-		env: env, client: cfg.Client,
+		env: env, client: cfg.Transport,
 		limit: ratelimit.Config{Store: env.store, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.LimitHooks), Logger: env.log},
 		slots: ratelimit.CapConfig{Store: env.slots, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.CapHooks), Logger: env.log},
 	}
@@ -39,7 +39,7 @@ func newOutbound(env *environment, cfg *Config) *outbound {
 func (o *outbound) apply(s *snapshot) error {
 	if o.client == nil {
 		if len(s.targets) > 0 {
-			o.env.log.Warn("weir: the policy file has targets, but nothing uses them; set policy.Config.Client")
+			o.env.log.Warn("policy: the policy file has targets, but nothing uses them; set policy.Config.Transport")
 		}
 		return nil
 	}

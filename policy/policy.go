@@ -99,14 +99,14 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 	log := p.env.log.With("file", p.path)
 	report, _ := errors.AsType[*Error](err)
 	if report == nil {
-		log.InfoContext(ctx, "weir: the policy was reloaded",
+		log.InfoContext(ctx, "policy: the policy was reloaded",
 			"plans", len(next.plans), "rules", len(next.rules), "targets", len(next.targets), "removed_rules", last.removed(next))
 		p.emit(ctx, Event{Outcome: OutcomeLoaded})
 		return nil
 	}
-	outcome, message := OutcomePartlyLoaded, "weir: the policy file has a problem; its good blocks apply, and nothing was removed"
+	outcome, message := OutcomePartlyLoaded, "policy: the policy file has a problem; its good blocks apply, and nothing was removed"
 	if next == nil {
-		outcome, message = OutcomeNotLoaded, "weir: the policy file has a problem; nothing changed"
+		outcome, message = OutcomeNotLoaded, "policy: the policy file has a problem; nothing changed"
 	}
 	for _, f := range report.Problems {
 		log.ErrorContext(ctx, message, "line", f.Line, "column", f.Column, "path", f.Path, "problem", f.Message, "mend", f.Mend)

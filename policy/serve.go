@@ -93,7 +93,7 @@ func (p *Policy) planOf(s *snapshot, u *rule, r *http.Request) (*plan, error) {
 	}
 	p.emit(r.Context(), Event{Outcome: OutcomeUnknownPlan, Route: u.route})
 	if !s.warnedOfPlan.Swap(true) {
-		p.env.log.ErrorContext(r.Context(), "weir: Config.Plan named a plan that the policy file lacks; add it there, or have the function return a default",
+		p.env.log.ErrorContext(r.Context(), "policy: Config.Plan named a plan that the policy file lacks; add it there, or have the function return a default",
 			"file", p.path, "plan", name[:min(len(name), 120)], "route", u.route)
 	}
 	return nil, &middleware.Error{Status: http.StatusServiceUnavailable, Code: "unknown_plan", RetryAfter: time.Second,

@@ -48,7 +48,7 @@ func newCaller(t *testing.T, text string, own ...retryclient.Target) *caller {
 	var err error
 	c.client, err = retryclient.NewTransport(retryclient.Config{Transport: &c.network, Targets: own})
 	must(t, err)
-	c.rig = newRig(t, text, func(cfg *policy.Config) { cfg.Client = c.client })
+	c.rig = newRig(t, text, func(cfg *policy.Config) { cfg.Transport = c.client })
 	return c
 }
 
@@ -143,7 +143,7 @@ func TestMalformedTargetKeepsItsLastGoodValue(t *testing.T) {
 }
 
 func TestTargetsWithNoClientAreReported(t *testing.T) {
-	if log := newRig(t, targets("a: {}")).logged(); !strings.Contains(log, "Config.Client") {
+	if log := newRig(t, targets("a: {}")).logged(); !strings.Contains(log, "Config.Transport") {
 		t.Errorf("got the log %q, want a warning", log)
 	}
 }

@@ -36,7 +36,7 @@ type slotLink struct {
 }
 
 func (l *slotLink) Join(string)                {}
-func (l *slotLink) Owe(store.Settlement)       {}
+func (l *slotLink) Owe(store.SettleRequest)    {}
 func (l *slotLink) Replicas(string) int        { return l.replicas }
 func (l *slotLink) Shard(_, key string) string { return key[:1] }
 

@@ -48,7 +48,7 @@ func (s *localLimits) look(set *store.LimitSet, key string, cost int64) store.Ta
 }
 
 // charge applies change once for each of n replicas.
-func (s *localLimits) charge(change store.Settlement, n int64) error {
+func (s *localLimits) charge(change store.SettleRequest, n int64) error {
 	change.Cost, change.Requests = quota.Times(change.Cost, n), quota.Times(change.Requests, n)
 	return s.memory.Settle(context.Background(), change)
 }
@@ -69,7 +69,7 @@ func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek bo
 	}
 	s.begin()
 	res := s.look(p.set, key, need)
-	change := store.Settlement{Limits: p.set, Key: key, Cost: min(cost, quota.MaxCount), Requests: 1, UnixMicro: res.UnixMicro}
+	change := store.SettleRequest{Limits: p.set, Key: key, Cost: min(cost, quota.MaxCount), Requests: 1, UnixMicro: res.UnixMicro}
 	charged := res.Allowed && !peek
 	if charged {
 		if s.charge(change, n) != nil {
@@ -102,12 +102,12 @@ func (s *localLimits) mirror(d *Decision) {
 	s.begin()
 	defer s.mu.Unlock()
 	if over := s.look(set, d.key, 0).Remaining - d.Remaining; over > 0 {
-		_ = s.charge(store.Settlement{Limits: set, Key: d.key, Cost: over, Requests: over}, 1) // with no room, the key is only forgotten
+		_ = s.charge(store.SettleRequest{Limits: set, Key: d.key, Cost: over, Requests: over}, 1) // with no room, the key is only forgotten
 	}
 }
 
 // settle corrects a decision that take made.
-func (s *localLimits) settle(change store.Settlement, unsent bool) {
+func (s *localLimits) settle(change store.SettleRequest, unsent bool) {
 	n := s.replicas(change.Limits)
 	s.begin()
 	if change.Cost > 0 {
@@ -122,7 +122,7 @@ func (s *localLimits) settle(change store.Settlement, unsent bool) {
 
 // followSettlement is told how settling one of the store's decisions ended. It
 // reports whether it has taken over a charge that the store could not be sent.
-func (s *localLimits) followSettlement(change store.Settlement, err error) bool {
+func (s *localLimits) followSettlement(change store.SettleRequest, err error) bool {
 	switch {
 	case err == nil && change.Cost < 0 && s.mirrors: // the key may no longer be spent
 		s.begin()

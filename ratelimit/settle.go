@@ -38,7 +38,7 @@ func (l *Limiter) Settle(ctx context.Context, d *Decision, cost int64) error {
 		return unsupported("settle")
 	}
 	cost = min(cost, quota.MaxCount)
-	change := store.Settlement{
+	change := store.SettleRequest{
 		Limits: d.plan.set, Key: d.key, Cost: cost - min(d.cost, quota.MaxCount), UnixMicro: d.at, Timeout: l.timeout,
 	}
 	if change.Cost == 0 {

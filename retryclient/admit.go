@@ -148,9 +148,9 @@ func (c *call) takeFleetSlot(ctx context.Context, fleet *ratelimit.Cap, wait boo
 	slot, err := ask(ctx, cmp.Or(c.target.Name, c.hostName))
 	switch {
 	case err != nil:
-		return &refusal{ReasonFull, fmt.Errorf("%w: %w", ErrFull, err), slot.RetryAfter}
+		return &refusal{ReasonFull, fmt.Errorf("%w: %w", ErrNoSlot, err), slot.RetryAfter}
 	case !slot.Allowed:
-		return &refusal{ReasonFull, ErrFull, slot.RetryAfter}
+		return &refusal{ReasonFull, ErrNoSlot, slot.RetryAfter}
 	}
 	c.pass.slots = append(c.pass.slots, slot.Release)
 	return nil
@@ -171,7 +171,7 @@ func spend(ctx context.Context, limiter *ratelimit.Limiter, key string, cost int
 	d, err := ask(ctx, key, cost)
 	switch {
 	case errors.Is(err, ratelimit.ErrQueueFull):
-		return nil, &refusal{ReasonFull, fmt.Errorf("%w: %w", ErrFull, err), d.RetryAfter}
+		return nil, &refusal{ReasonFull, fmt.Errorf("%w: %w", ErrNoSlot, err), d.RetryAfter}
 	case err != nil:
 		return nil, &refusal{ReasonNoQuota, fmt.Errorf("%w: %w", ErrNoQuota, err), d.RetryAfter}
 	case !d.Allowed:
@@ -185,11 +185,11 @@ func (p *pass) report(ctx context.Context, resp *http.Response, r *result, backo
 	p.turn.done(resp, r, backoff)
 	switch {
 	case r.verdict.Failure:
-		p.ticket.Done(ctx, breaker.Failure)
+		p.ticket.Done(ctx, breaker.OutcomeFailure)
 	case resp == nil || resp.StatusCode == http.StatusTooManyRequests || r.verdict.Action == Retry:
-		p.ticket.Done(ctx, breaker.Neutral)
+		p.ticket.Done(ctx, breaker.OutcomeNeutral)
 	default:
-		p.ticket.Done(ctx, breaker.Success)
+		p.ticket.Done(ctx, breaker.OutcomeSuccess)
 	}
 }
 
@@ -200,7 +200,7 @@ func (p *pass) abandon(ctx context.Context) {
 	if p.charge != nil {
 		_ = p.charge.settle(ctx, 0) // a lost refund only spends quota, and the Limiter reports it
 	}
-	p.ticket.Done(ctx, breaker.Neutral)
+	p.ticket.Done(ctx, breaker.OutcomeNeutral)
 }
 
 func (p *pass) freeSlots() {

@@ -123,10 +123,10 @@ func TestABulkheadQueuesWithinABoundAndFreesASlotOnClose(t *testing.T) {
 			t.Fatal(err)
 		}
 		want(t, "a waiter obeys its context", errors.Is(get(within(t, time.Second), client).err, context.DeadlineExceeded), true)
-		want(t, "and MaxWait", errors.Is(get(t.Context(), client).err, retryclient.ErrFull), true)
+		want(t, "and MaxWait", errors.Is(get(t.Context(), client).err, retryclient.ErrNoSlot), true)
 		go get(t.Context(), client)
 		synctest.Wait()
-		want(t, "a full queue refuses", errors.Is(get(t.Context(), client).err, retryclient.ErrFull), true)
+		want(t, "a full queue refuses", errors.Is(get(t.Context(), client).err, retryclient.ErrNoSlot), true)
 		do(client, request(t.Context(), "GET", "https://other.test/", nil))
 		time.Sleep(time.Second)
 		first.Body.Close()

@@ -50,7 +50,7 @@ func (bs *bulkheads) acquire(ctx context.Context, key bulkheadKey, limit int, wa
 		err = waiter.Wait(ctx, &bs.mu)
 	}
 	if err != nil {
-		return nil, ErrFull
+		return nil, ErrNoSlot
 	}
 	return func() { bs.release(key, b) }, nil
 }

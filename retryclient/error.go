@@ -21,9 +21,9 @@ var (
 	// MaxWait, the error also matches ratelimit.ErrDeadline.
 	ErrNoQuota = errors.New("out of quota")
 
-	// ErrFull reports a request that was not sent, because too many were waiting
+	// ErrNoSlot reports a request that was not sent, because too many were waiting
 	// already, or no slot came free within MaxWait.
-	ErrFull = errors.New("too many requests are in flight or waiting")
+	ErrNoSlot = errors.New("too many requests are in flight or waiting")
 )
 
 // An Error is a call that ended without a response. Every error from
@@ -31,7 +31,7 @@ var (
 // but the *url.Error that http.Client puts around it prints the whole URL.
 type Error struct {
 	// Err is the last attempt's error or, if none was sent, why not: ErrNoQuota,
-	// ErrFull or a *breaker.OpenError among others.
+	// ErrNoSlot or a *breaker.OpenError among others.
 	Err error
 	// Attempts is how many were made, over all targets.
 	Attempts int

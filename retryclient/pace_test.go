@@ -125,7 +125,7 @@ func TestAHeldRequestObeysItsContext(t *testing.T) {
 		}
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, func() {
-			want(t, "a full queue refuses", errors.Is(get(t.Context(), client).err, retryclient.ErrFull), true)
+			want(t, "a full queue refuses", errors.Is(get(t.Context(), client).err, retryclient.ErrNoSlot), true)
 			cancel()
 		})
 		want(t, "cancelled", errors.Is(get(ctx, client).err, context.Canceled), true)

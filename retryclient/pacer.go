@@ -115,7 +115,7 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *ref
 	w, err := p.queue.Push(0, t)
 	if err != nil {
 		p.mu.Unlock()
-		return nil, &refusal{ReasonFull, ErrFull, t.retryAfter}
+		return nil, &refusal{ReasonFull, ErrNoSlot, t.retryAfter}
 	}
 	p.held[w] = struct{}{}
 	p.dispatch(now)

@@ -158,17 +158,17 @@ func (q *quota) learn(said headers.Quota, a answer) {
 	if a.turn.answers < q.number && said.Remaining >= q.remaining && (!a.refused || q.number == a.number) {
 		return
 	}
-	said.Reset = min(said.Reset, 365*24*time.Hour)
+	said.ResetAfter = min(said.ResetAfter, 365*24*time.Hour)
 	if said.Limit != q.limit {
-		q.refill, q.caution, q.leastReset = refillUnknown, 0, said.Reset
+		q.refill, q.caution, q.leastReset = refillUnknown, 0, said.ResetAfter
 	}
 	named := a.refused && said.Remaining < q.units(a.turn.need)
 	q.inferRefill(said, a, named)
-	if said.Remaining >= q.remaining || said.Reset < q.leastReset {
-		q.leastReset = said.Reset
+	if said.Remaining >= q.remaining || said.ResetAfter < q.leastReset {
+		q.leastReset = said.ResetAfter
 	}
-	q.number, q.limit, q.remaining, q.window = a.number, said.Limit, said.Remaining, said.Window
-	q.seen, q.resetAt, q.named = a.at, a.at.Add(said.Reset), named
+	q.number, q.limit, q.remaining, q.window = a.number, said.Limit, said.Remaining, said.Period
+	q.seen, q.resetAt, q.named = a.at, a.at.Add(said.ResetAfter), named
 	if named {
 		q.resetAt = a.at.Add(min(a.wait, stateTTL))
 	}
@@ -179,7 +179,7 @@ func (q *quota) inferRefill(said headers.Quota, a answer, named bool) {
 	early := a.turn.early && q.lacks(a.turn.need, usage{}) > 0
 	switch {
 	case q.refill == refillAtReset:
-	case named && a.wait < max(said.Reset, q.resetAt.Sub(a.at))-rounding:
+	case named && a.wait < max(said.ResetAfter, q.resetAt.Sub(a.at))-rounding:
 		if q.refill = refillGradual; early {
 			q.caution = min(q.caution+1, maxCaution)
 		}
@@ -193,7 +193,7 @@ func (q *quota) inferRefill(said headers.Quota, a answer, named bool) {
 		}
 	case !q.named && !a.at.Before(q.resetAt):
 		q.refill = refillUnknown
-	case said.Remaining < q.remaining && said.Reset > q.leastReset+q.leastReset/2:
+	case said.Remaining < q.remaining && said.ResetAfter > q.leastReset+q.leastReset/2:
 		q.refill = refillGradual
 	}
 }

@@ -13,7 +13,7 @@ type Fleet interface {
 	// Owe records a charge, or the refund of one, that the back end has not
 	// seen. Once it can be reached, it charges what has not expired by then.
 	// UnixMicro is the time of the charge, on this replica's clock.
-	Owe(Settlement)
+	Owe(SettleRequest)
 }
 
 // Sharded is a back end whose parts can fail one at a time. It is optional.

@@ -20,7 +20,7 @@ type Limiter interface {
 	Take(context.Context, TakeRequest) (TakeResult, error)
 
 	// Settle corrects an earlier charge.
-	Settle(context.Context, Settlement) error
+	Settle(context.Context, SettleRequest) error
 
 	// Reset forgets all of a key's state in a namespace. It is safe to repeat.
 	Reset(context.Context, ResetRequest) error
@@ -78,11 +78,11 @@ type TakeResult struct {
 	UnixMicro int64
 }
 
-// A Settlement corrects a charge. A positive change is charged now, past the
+// A SettleRequest corrects a charge. A positive change is charged now, past the
 // capacity if need be. A negative one is a refund, which goes only to the window
 // that was charged and never lifts a key above its capacity. A bucket takes a
 // refund for one fill time, and only if it has not been full since the charge.
-type Settlement struct {
+type SettleRequest struct {
 	_ [0]func()
 
 	Limits *LimitSet

@@ -36,7 +36,7 @@ func (m *Metrics) ObserveIdempotency(_ context.Context, e idempotency.Event) {
 	i := &m.idempotency
 	name := i.names.label(e.Name)
 	switch e.Kind {
-	case idempotency.EventOutcome:
+	case idempotency.KindOutcome:
 		i.requests.WithLabelValues(name, e.Outcome.String()).Inc()
 		if e.Waited > 0 {
 			i.wait.WithLabelValues(name).Observe(e.Waited.Seconds())
@@ -44,11 +44,11 @@ func (m *Metrics) ObserveIdempotency(_ context.Context, e idempotency.Event) {
 		if e.Attempt > 1 {
 			i.reruns.WithLabelValues(name).Inc()
 		}
-	case idempotency.EventStoreCall:
-		m.store.observe("idempotency", name, e.Duration, e.Err)
-	case idempotency.EventLeaseLost:
+	case idempotency.KindStoreCall:
+		m.store.observe("idempotency", name, e.StoreTime, e.StoreErr)
+	case idempotency.KindLeaseLost:
 		i.losses.WithLabelValues(name, "lease").Inc()
-	case idempotency.EventResultLost:
+	case idempotency.KindResultLost:
 		i.losses.WithLabelValues(name, "result").Inc()
 	}
 }

@@ -86,7 +86,7 @@ func useIdempotency(ctx context.Context, m *prom.Metrics, st *memstore.Store) {
 	go func() { must(runner.Do(ctx, req, slow)) }()
 	synctest.Wait()
 	must(runner.Do(ctx, req, slow))
-	m.ObserveIdempotency(ctx, idempotency.Event{Name: "pay", Kind: idempotency.EventResultLost})
+	m.ObserveIdempotency(ctx, idempotency.Event{Name: "pay", Kind: idempotency.KindResultLost})
 }
 
 type statusByHost map[string]int
@@ -132,7 +132,7 @@ func useEverything(t *testing.T) (m *prom.Metrics, text string) {
 		m.ObservePolicy("partly", policy.OutcomePartlyLoaded.String())
 		m.ObservePolicy("not", policy.OutcomeNotLoaded.String())
 
-		s := must(shed.New(shed.Config{Name: "api", Limit: 1, MaxQueue: -1, Hooks: []shed.Hook{m.ObserveShed}, Logger: quiet}))
+		s := must(shed.New(shed.Config{Name: "api", Limit: 1, MaxWaiters: -1, Hooks: []shed.Hook{m.ObserveShed}, Logger: quiet}))
 		m.WatchShedder(s)
 		m.WatchShedder(s)
 		_ = s.Do(ctx, shed.PriorityHigh, func(ctx context.Context) error {

@@ -20,7 +20,7 @@ func (m *Metrics) initShed() {
 	s.wait = m.histogram("weir_shed_wait_seconds", "Time that admitted requests waited for a slot.", waitBuckets(), "shedder")
 	s.names.create = func(name string) {
 		for priority := shed.PriorityLow; priority <= shed.PriorityCritical; priority++ {
-			for outcome := shed.Admitted; outcome <= shed.Abandoned; outcome++ {
+			for outcome := shed.OutcomeAdmitted; outcome <= shed.OutcomeAbandoned; outcome++ {
 				s.requests.WithLabelValues(name, priority.String(), outcome.String())
 			}
 		}
@@ -32,7 +32,7 @@ func (m *Metrics) ObserveShed(_ context.Context, e shed.Event) {
 	s := &m.shed
 	name := s.names.label(e.Name)
 	s.requests.WithLabelValues(name, e.Priority.String(), e.Outcome.String()).Inc()
-	if e.Outcome == shed.Admitted {
-		s.wait.WithLabelValues(name).Observe(e.Wait.Seconds())
+	if e.Outcome == shed.OutcomeAdmitted {
+		s.wait.WithLabelValues(name).Observe(e.Waited.Seconds())
 	}
 }

@@ -89,9 +89,9 @@ func (c *check) decide(r *run, result string, err error) {
 		c.failing = err != nil
 		c.mu.Unlock()
 		if err != nil && !was {
-			c.log.Warn("weir: a readiness check is failing", "check", c.name, "error", err)
+			c.log.Warn("health: a readiness check is failing", "check", c.name, "error", err)
 		} else if err == nil && was {
-			c.log.Info("weir: a readiness check passes again", "check", c.name)
+			c.log.Info("health: a readiness check passes again", "check", c.name)
 		}
 	})
 }

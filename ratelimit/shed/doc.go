@@ -18,7 +18,7 @@
 // # The queue
 //
 // Requests over the limit wait, highest [Priority] first and then in order of
-// arrival, up to Config.MaxQueue of them for up to Config.MaxWait. A full queue
+// arrival, up to Config.MaxWaiters of them for up to Config.MaxWait. A full queue
 // refuses the lowest priority first. A request whose context has ended is never
 // started. An adaptive Shedder lets a burst wait, but in a lasting overload it
 // refuses whoever has waited half the usual latency, at the priorities that do

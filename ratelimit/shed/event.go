@@ -30,20 +30,20 @@ func (p Priority) String() string {
 type Outcome int
 
 const (
-	// Admitted means that it got a slot.
-	Admitted Outcome = iota
-	// QueueFull means that the queue had no room for it, or that a request of
+	// OutcomeAdmitted means that it got a slot.
+	OutcomeAdmitted Outcome = iota
+	// OutcomeQueueFull means that the queue had no room for it, or that a request of
 	// higher priority took its place there.
-	QueueFull
-	// TimedOut means that it had waited as long as it may.
-	TimedOut
-	// Abandoned means that its context ended before it could start.
-	Abandoned
+	OutcomeQueueFull
+	// OutcomeTimedOut means that it had waited as long as it may.
+	OutcomeTimedOut
+	// OutcomeAbandoned means that its context ended before it could start.
+	OutcomeAbandoned
 )
 
 // String returns "admitted", "queue_full", "timed_out" or "abandoned".
 func (o Outcome) String() string {
-	if o < Admitted || o > Abandoned {
+	if o < OutcomeAdmitted || o > OutcomeAbandoned {
 		return "Outcome(" + strconv.Itoa(int(o)) + ")"
 	}
 	return [...]string{"admitted", "queue_full", "timed_out", "abandoned"}[o]
@@ -55,8 +55,8 @@ type Event struct {
 	Name     string
 	Priority Priority
 	Outcome  Outcome
-	// Wait is the time from the request's arrival to its outcome.
-	Wait time.Duration
+	// Waited is the time from the request's arrival to its outcome.
+	Waited time.Duration
 
 	_ [0]func()
 }

@@ -11,7 +11,7 @@ import (
 
 // A bulkhead: one report at a time, and no queue.
 func ExampleShedder_Do() {
-	reports, err := shed.New(shed.Config{Name: "reports", Limit: 1, MaxQueue: -1})
+	reports, err := shed.New(shed.Config{Name: "reports", Limit: 1, MaxWaiters: -1})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -61,7 +61,7 @@ func (g *gate) arrive(now time.Duration, t *ticket) *waitq.Waiter[ticket] {
 		return nil
 	}
 	if g.queued() >= g.maxQueue && !g.displaceBelow(now, own) {
-		t.outcome = QueueFull
+		t.outcome = OutcomeQueueFull
 		return nil
 	}
 	w, _ := g.lanes[own].Push(0, *t) // maxQueue is the tighter bound
@@ -72,7 +72,7 @@ func (g *gate) arrive(now time.Duration, t *ticket) *waitq.Waiter[ticket] {
 func (g *gate) displaceBelow(now time.Duration, own int) bool {
 	for i := range own {
 		if w := g.lanes[i].Front(); w != nil {
-			wake(w, now, QueueFull)
+			wake(w, now, OutcomeQueueFull)
 			return true
 		}
 	}
@@ -108,11 +108,11 @@ func (g *gate) advance(now time.Duration) {
 		for w := l.Front(); w != nil; w = l.Front() {
 			if g.overdue(i, now-w.Value.arrived) {
 				l.hurry = min(l.hurry+hurryStep, g.maxHurry())
-				wake(w, now, TimedOut)
+				wake(w, now, OutcomeTimedOut)
 			} else if g.room(i) > 0 {
 				g.inFlight++
 				l.hurry = max(l.hurry-1, 0)
-				wake(w, now, Admitted)
+				wake(w, now, OutcomeAdmitted)
 			} else {
 				break
 			}
@@ -160,7 +160,7 @@ func (g *gate) queued() (n int) {
 
 func wake(w *waitq.Waiter[ticket], now time.Duration, outcome Outcome) {
 	w.Value.decided, w.Value.outcome = now, outcome
-	if outcome == Admitted {
+	if outcome == OutcomeAdmitted {
 		w.Wake(nil)
 	} else {
 		w.Wake(ErrOverloaded)

@@ -31,9 +31,9 @@ type Config struct {
 	// needs more in flight at once. Zero means a start at 200, and rest at 50.
 	InitialLimit int
 
-	// MaxQueue bounds the requests that wait for a slot. Zero means 1,000, and
+	// MaxWaiters bounds the requests that wait for a slot. Zero means 1,000, and
 	// a negative number that none may wait.
-	MaxQueue int
+	MaxWaiters int
 
 	// MaxWait bounds the wait for a slot. An adaptive Shedder waits far less
 	// during a lasting overload. Zero means 1 s.
@@ -74,7 +74,7 @@ func New(cfg Config) (*Shedder, error) {
 		log:     cmp.Or(cfg.Logger, slog.Default()),
 		epoch:   time.Now(),
 	}
-	s.gate.limit, s.gate.maxQueue = cfg.Limit, max(cmp.Or(cfg.MaxQueue, 1000), 0)
+	s.gate.limit, s.gate.maxQueue = cfg.Limit, max(cmp.Or(cfg.MaxWaiters, 1000), 0)
 	for i := range s.gate.lanes {
 		s.gate.lanes[i].Max = s.gate.maxQueue
 	}
@@ -109,7 +109,7 @@ func (cfg Config) validate() error {
 	case cfg.InitialLimit != 0 && (cfg.InitialLimit < lo || cfg.InitialLimit > hi):
 		return fmt.Errorf("shed: Config.InitialLimit is %d; use a number from MinLimit %d to MaxLimit %d", cfg.InitialLimit, lo, hi)
 	case cfg.MaxWait < 0:
-		return fmt.Errorf("shed: Config.MaxWait is %v; use a positive duration, or a negative MaxQueue to turn waiting off", cfg.MaxWait)
+		return fmt.Errorf("shed: Config.MaxWait is %v; use a positive duration, or a negative MaxWaiters to turn waiting off", cfg.MaxWait)
 	}
 	for i, hook := range cfg.Hooks {
 		if hook == nil {
@@ -134,7 +134,7 @@ func (s *Shedder) Do(ctx context.Context, priority Priority, work func(context.C
 		defer func() { s.finish(r) }()
 	}
 	for _, hook := range s.hooks {
-		hook(ctx, Event{Name: s.name, Priority: t.priority, Outcome: t.outcome, Wait: t.decided - t.arrived})
+		hook(ctx, Event{Name: s.name, Priority: t.priority, Outcome: t.outcome, Waited: t.decided - t.arrived})
 	}
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (s *Shedder) Do(ctx context.Context, priority Priority, work func(context.C
 // admit settles t's outcome, and returns nil if t holds a slot.
 func (s *Shedder) admit(ctx context.Context, t *ticket) error {
 	if err := ended(ctx); err != nil {
-		t.outcome, t.decided = Abandoned, t.arrived
+		t.outcome, t.decided = OutcomeAbandoned, t.arrived
 		return err
 	}
 	s.mu.Lock()
@@ -164,18 +164,18 @@ func (s *Shedder) admit(ctx context.Context, t *ticket) error {
 		waitCtx, cancel := context.WithTimeout(ctx, s.maxWait)
 		err := w.Wait(waitCtx, &s.mu)
 		cancel()
-		if *t = w.Value; err != nil && t.outcome == Admitted { // the gate did not wake it
-			t.outcome, t.decided = TimedOut, s.now()
+		if *t = w.Value; err != nil && t.outcome == OutcomeAdmitted { // the gate did not wake it
+			t.outcome, t.decided = OutcomeTimedOut, s.now()
 		}
 		if gone := ended(ctx); gone != nil {
 			if err == nil {
 				s.giveBack()
 			}
-			t.outcome = Abandoned
+			t.outcome = OutcomeAbandoned
 			return gone
 		}
 	}
-	if t.outcome != Admitted {
+	if t.outcome != OutcomeAdmitted {
 		s.warn(ctx, t)
 		return ErrOverloaded
 	}
@@ -214,7 +214,7 @@ func (s *Shedder) warn(ctx context.Context, t *ticket) {
 	}
 	s.mu.Unlock()
 	if due {
-		s.log.WarnContext(ctx, "weir: shedding load", "shedder", s.name, "limit", limit,
+		s.log.WarnContext(ctx, "shed: shedding load", "name", s.name, "limit", limit,
 			"priority", t.priority.String(), "outcome", t.outcome.String())
 	}
 }

@@ -92,7 +92,7 @@ func TestWaitersRunByPriorityThenArrival(t *testing.T) {
 
 func TestFullQueueRefusesTheLowestPriority(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, ctx := newShedder(t, shed.Config{Limit: 1, MaxQueue: 2}), t.Context()
+		s, ctx := newShedder(t, shed.Config{Limit: 1, MaxWaiters: 2}), t.Context()
 		start(ctx, s, shed.PriorityLow, ms)
 		normal, low := start(ctx, s, shed.PriorityNormal, ms), start(ctx, s, shed.PriorityLow, ms)
 		start(ctx, s, shed.PriorityLow, ms).want(t, "an equal of the lowest", shed.ErrOverloaded)
@@ -112,7 +112,7 @@ func TestWaitIsBounded(t *testing.T) {
 		{shed.Config{Limit: 1}, time.Second},
 		{shed.Config{Limit: 1, MaxWait: 30 * ms}, 30 * ms},
 		{shed.Config{MaxLimit: 1, MaxWait: 30 * ms}, 30 * ms},
-		{shed.Config{Limit: 1, MaxQueue: -1}, 0},
+		{shed.Config{Limit: 1, MaxWaiters: -1}, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s, begin := newShedder(t, tc.cfg), time.Now()
@@ -181,7 +181,7 @@ func TestSlotIsFreedHoweverWorkEnds(t *testing.T) {
 }
 
 func TestLimitHoldsUnderContention(t *testing.T) {
-	s := newShedder(t, shed.Config{Limit: 3, MaxQueue: 8, MaxWait: ms})
+	s := newShedder(t, shed.Config{Limit: 3, MaxWaiters: 8, MaxWait: ms})
 	var inside, ran atomic.Int64
 	var wg sync.WaitGroup
 	for caller := range 16 {
@@ -216,9 +216,9 @@ func TestHooksAndLogReportShedding(t *testing.T) {
 		var log bytes.Buffer
 		events := make(chan string, 10)
 		s := newShedder(t, shed.Config{
-			Name: "db", Limit: 1, MaxQueue: 1, MaxWait: 30 * ms, Logger: slog.New(slog.NewTextHandler(&log, nil)),
+			Name: "db", Limit: 1, MaxWaiters: 1, MaxWait: 30 * ms, Logger: slog.New(slog.NewTextHandler(&log, nil)),
 			Hooks: []shed.Hook{func(_ context.Context, e shed.Event) {
-				events <- strings.Join([]string{e.Name, e.Priority.String(), e.Outcome.String(), e.Wait.String()}, " ")
+				events <- strings.Join([]string{e.Name, e.Priority.String(), e.Outcome.String(), e.Waited.String()}, " ")
 			}},
 		})
 		start(t.Context(), s, shed.PriorityLow, 50*ms)

@@ -153,7 +153,7 @@ func (s *sim) send(j *job) {
 	if j.waiter = s.shedder.gate.arrive(s.now, &j.ticket); j.waiter != nil {
 		j.waiter.Value.decided = -1
 		s.waiting[j.priority-PriorityLow] = append(s.waiting[j.priority-PriorityLow], j)
-	} else if j.outcome == Admitted {
+	} else if j.outcome == OutcomeAdmitted {
 		s.backlog = append(s.backlog, j)
 	}
 	s.dispatch()
@@ -169,7 +169,7 @@ func (s *sim) dispatch() {
 					break
 				}
 				j.waiter.Wake(ErrOverloaded)
-			} else if j.ticket = j.waiter.Value; j.outcome == Admitted {
+			} else if j.ticket = j.waiter.Value; j.outcome == OutcomeAdmitted {
 				s.backlog = append(s.backlog, j)
 			}
 		}

@@ -27,9 +27,9 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Neutral = Outcome(circuit.Neutral) // says nothing, as when the caller cancelled
-	Success = Outcome(circuit.Success)
-	Failure = Outcome(circuit.Failure)
+	OutcomeNeutral = Outcome(circuit.Neutral) // says nothing, as when the caller cancelled
+	OutcomeSuccess = Outcome(circuit.Success)
+	OutcomeFailure = Outcome(circuit.Failure)
 )
 
 // A Set holds a breaker for each target. It is safe for concurrent use, and
@@ -83,12 +83,12 @@ func (s *Set) Run(ctx context.Context, t Target, f func(context.Context) error) 
 	if err != nil {
 		return err
 	}
-	outcome := Failure
+	outcome := OutcomeFailure
 	defer func() { ticket.Done(ctx, outcome) }()
 	if err = f(ctx); err == nil {
-		outcome = Success
+		outcome = OutcomeSuccess
 	} else if ctx.Err() != nil {
-		outcome = Neutral
+		outcome = OutcomeNeutral
 	}
 	return err
 }
@@ -203,8 +203,8 @@ func (t Ticket) Done(ctx context.Context, o Outcome) {
 		return
 	}
 	if t.atProvider.Probe() {
-		if o == Failure && t.atTarget.Probe() {
-			o = Neutral // a target that was known to fail says nothing new of its provider
+		if o == OutcomeFailure && t.atTarget.Probe() {
+			o = OutcomeNeutral // a target that was known to fail says nothing new of its provider
 		}
 		t.set.report(ctx, t.provider, t.provider.Report(t.atProvider, circuit.Outcome(o)))
 	}

@@ -123,8 +123,8 @@ func TestALateSuccessDoesNotCloseIt(t *testing.T) {
 		later, _ := r.Allow(r.t.Context(), target("a/p"))
 		r.run("a/p", io.EOF)
 		r.run("b/p", io.EOF)
-		late.Done(r.t.Context(), breaker.Success)
-		later.Done(r.t.Context(), breaker.Success)
+		late.Done(r.t.Context(), breaker.OutcomeSuccess)
+		later.Done(r.t.Context(), breaker.OutcomeSuccess)
 		r.changed("a open", "b open", "p open")
 	})
 }

@@ -114,11 +114,11 @@ type Reason string
 
 // The reasons to give up.
 const (
-	NotRetryable  Reason = "not_retryable"  // the error is permanent, or the caller's context ended
-	AttemptsSpent Reason = "attempts_spent" // MaxAttempts were made
-	BudgetSpent   Reason = "budget_spent"   // the Budget had no retry left
-	WaitTooLong   Reason = "wait_too_long"  // the wait asked for was over MaxRetryAfter
-	Deadline      Reason = "deadline"       // the wait would pass the deadline or MaxElapsed
+	ReasonNotRetryable  Reason = "not_retryable"  // the error is permanent, or the caller's context ended
+	ReasonAttemptsSpent Reason = "attempts_spent" // MaxAttempts were made
+	ReasonBudgetSpent   Reason = "budget_spent"   // the Budget had no retry left
+	ReasonWaitTooLong   Reason = "wait_too_long"  // the wait asked for was over MaxRetryAfter
+	ReasonDeadline      Reason = "deadline"       // the wait would pass the deadline or MaxElapsed
 )
 
 func (r Reason) String() string { return string(r) }

@@ -93,13 +93,13 @@ func (r *Retrier) next(ctx context.Context, start time.Time, attempt int, err er
 	_, isPermanent := errors.AsType[*permanent](err)
 	switch {
 	case isPermanent || ctx.Err() != nil || r.retryable != nil && !r.retryable(err):
-		return 0, NotRetryable
+		return 0, ReasonNotRetryable
 	case attempt >= r.rules.MaxAttempts:
-		return 0, AttemptsSpent
+		return 0, ReasonAttemptsSpent
 	}
 	wait, stop := r.rules.Wait(attempt-1, hint, r.rules.Left(ctx, time.Since(start)))
 	if stop == "" && !r.budget.Retry(time.Since(r.epoch)) {
-		return 0, BudgetSpent
+		return 0, ReasonBudgetSpent
 	}
 	return wait, Reason(stop)
 }

@@ -63,15 +63,15 @@ func TestWhenAndWhyARunStops(t *testing.T) {
 		at     []time.Duration
 		reason retry.Reason
 	}{
-		"attempts":        {err: io.EOF, at: []time.Duration{0, 100 * ms, 300 * ms, 700 * ms}, reason: retry.AttemptsSpent},
-		"permanent":       {err: retry.Permanent(io.EOF), at: []time.Duration{0}, reason: retry.NotRetryable},
-		"not retryable":   {cfg: retry.Config{Retryable: func(error) bool { return false }}, err: io.EOF, at: []time.Duration{0}, reason: retry.NotRetryable},
-		"a hint":          {cfg: retry.Config{MaxAttempts: 2}, err: retry.After(io.EOF, time.Second), at: []time.Duration{0, time.Second}, reason: retry.AttemptsSpent},
-		"too long a hint": {err: retry.After(io.EOF, time.Hour), at: []time.Duration{0}, reason: retry.WaitTooLong},
-		"total time":      {cfg: retry.Config{MaxElapsed: 250 * ms}, err: io.EOF, at: []time.Duration{0, 100 * ms}, reason: retry.Deadline},
-		"budget":          {cfg: retry.Config{Budget: retry.Budget{Reserve: 1}}, err: io.EOF, at: []time.Duration{0, 100 * ms}, reason: retry.BudgetSpent},
-		"no budget":       {cfg: retry.Config{MaxAttempts: 2, Budget: retry.Budget{Reserve: -1, Off: true}}, err: io.EOF, at: []time.Duration{0, 100 * ms}, reason: retry.AttemptsSpent},
-		"timeouts":        {cfg: retry.Config{Profile: retry.Interactive}, at: []time.Duration{0, 5100 * ms}, reason: retry.Deadline},
+		"attempts":        {err: io.EOF, at: []time.Duration{0, 100 * ms, 300 * ms, 700 * ms}, reason: retry.ReasonAttemptsSpent},
+		"permanent":       {err: retry.Permanent(io.EOF), at: []time.Duration{0}, reason: retry.ReasonNotRetryable},
+		"not retryable":   {cfg: retry.Config{Retryable: func(error) bool { return false }}, err: io.EOF, at: []time.Duration{0}, reason: retry.ReasonNotRetryable},
+		"a hint":          {cfg: retry.Config{MaxAttempts: 2}, err: retry.After(io.EOF, time.Second), at: []time.Duration{0, time.Second}, reason: retry.ReasonAttemptsSpent},
+		"too long a hint": {err: retry.After(io.EOF, time.Hour), at: []time.Duration{0}, reason: retry.ReasonWaitTooLong},
+		"total time":      {cfg: retry.Config{MaxElapsed: 250 * ms}, err: io.EOF, at: []time.Duration{0, 100 * ms}, reason: retry.ReasonDeadline},
+		"budget":          {cfg: retry.Config{Budget: retry.Budget{Reserve: 1}}, err: io.EOF, at: []time.Duration{0, 100 * ms}, reason: retry.ReasonBudgetSpent},
+		"no budget":       {cfg: retry.Config{MaxAttempts: 2, Budget: retry.Budget{Reserve: -1, Off: true}}, err: io.EOF, at: []time.Duration{0, 100 * ms}, reason: retry.ReasonAttemptsSpent},
+		"timeouts":        {cfg: retry.Config{Profile: retry.Interactive}, at: []time.Duration{0, 5100 * ms}, reason: retry.ReasonDeadline},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

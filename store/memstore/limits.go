@@ -31,7 +31,7 @@ func (s *Store) Take(_ context.Context, req store.TakeRequest) (store.TakeResult
 }
 
 // Settle implements [store.Limiter].
-func (s *Store) Settle(_ context.Context, req store.Settlement) error {
+func (s *Store) Settle(_ context.Context, req store.SettleRequest) error {
 	return limittable.Of(s).Settle((*quota.Set)(req.Limits), req.Key, req.UnixMicro, quota.Amount{Cost: req.Cost, Requests: req.Requests})
 }
 

@@ -40,13 +40,13 @@ type debt struct {
 }
 
 // Owe implements [store.Fleet].
-func (s *Store) Owe(req store.Settlement) {
+func (s *Store) Owe(req store.SettleRequest) {
 	set := (*quota.Set)(req.Limits)
 	s.limits.debts.add(s.limitKey(set.Name(), req.Key), int64(s.Replicas(set.Name())), req)
 	s.limits.census.wake()
 }
 
-func (l *ledger) add(key string, replicas int64, req store.Settlement) {
+func (l *ledger) add(key string, replicas int64, req store.SettleRequest) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	d := l.debts[key]

@@ -118,7 +118,7 @@ func (j *job) result() store.TakeResult {
 }
 
 // Settle implements [store.Limiter].
-func (s *Store) Settle(ctx context.Context, req store.Settlement) error {
+func (s *Store) Settle(ctx context.Context, req store.SettleRequest) error {
 	set := (*quota.Set)(req.Limits)
 	defer s.forget(set.Space(), req.Key, false)
 	change := quota.Amount{Cost: req.Cost, Requests: req.Requests}

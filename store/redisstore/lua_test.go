@@ -105,7 +105,7 @@ func (w *twin) settle(set *quota.Set) {
 	at := w.times[max(len(w.times)-1-w.rng.IntN(4), 0)]
 	change := quota.Amount{Cost: quotatest.Cost(w.rng, set) * (w.rng.Int64N(3) - 1), Requests: w.rng.Int64N(3) - 1}
 	w.book.Settle(set, w.now, at, change)
-	err := w.redis.Settle(w.t.Context(), store.Settlement{Limits: (*store.LimitSet)(set), Key: w.key, Cost: change.Cost, Requests: change.Requests, UnixMicro: at})
+	err := w.redis.Settle(w.t.Context(), store.SettleRequest{Limits: (*store.LimitSet)(set), Key: w.key, Cost: change.Cost, Requests: change.Requests, UnixMicro: at})
 	w.compare(fmt.Sprint("settle ", at, change), set, "", "", err)
 }
 

@@ -128,7 +128,7 @@ func (c *limitCase) refuse(set *store.LimitSet, cost int64) store.TakeResult {
 func (c *limitCase) settle(set *store.LimitSet, charge store.TakeResult, change int64) {
 	c.t.Helper()
 	c.need(c.has.Settle, "Settle")
-	if err := c.Store.Settle(c.t.Context(), store.Settlement{Limits: set, Key: c.key, Cost: change, UnixMicro: charge.UnixMicro}); err != nil {
+	if err := c.Store.Settle(c.t.Context(), store.SettleRequest{Limits: set, Key: c.key, Cost: change, UnixMicro: charge.UnixMicro}); err != nil {
 		c.t.Fatalf("Settle by %d: %v", change, err)
 	}
 }

@@ -52,8 +52,8 @@ func (s *counterStore) Take(_ context.Context, req store.TakeRequest) (store.Tak
 	return res, nil
 }
 
-func (*counterStore) Settle(context.Context, store.Settlement) error  { return errors.ErrUnsupported }
-func (*counterStore) Reset(context.Context, store.ResetRequest) error { return errors.ErrUnsupported }
+func (*counterStore) Settle(context.Context, store.SettleRequest) error { return errors.ErrUnsupported }
+func (*counterStore) Reset(context.Context, store.ResetRequest) error   { return errors.ErrUnsupported }
 
 func TestABackEndWithOnlyACounterConforms(t *testing.T) {
 	storetest.Limiter(t, func(*testing.T) storetest.LimiterHarness {
