@@ -96,7 +96,7 @@ type group struct {
 }
 
 // send answers jobs in one round trip.
-func (b *batcher) send(jobs []*job) (steps int) {
+func (b *batcher) send(jobs []*job) {
 	b.calls.onUse()
 	groups, groupOf := groupJobs(jobs)
 	b.sendGroups(groups)
@@ -106,7 +106,6 @@ func (b *batcher) send(jobs []*job) (steps int) {
 	if jobs[0].err == nil {
 		b.learnRoutes(jobs[0].key)
 	}
-	return len(groups)
 }
 
 // groupJobs merges equal requests into one step, and ranks them by arrival.

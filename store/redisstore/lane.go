@@ -54,7 +54,7 @@ type batch struct {
 // when the queue is empty.
 type lane struct {
 	name string
-	send func([]*job) (steps int)
+	send func([]*job)
 
 	mu        sync.Mutex
 	queue     []*batch
@@ -107,9 +107,10 @@ func (l *lane) relieve(b *batch) {
 func (l *lane) run() {
 	growStack()
 	for b := l.next(false); b != nil; {
-		// The callers of a busy key tend to come straight back. If the next batch
-		// left at once, it would carry only the first few, and each would cost a step.
-		gather := 2*l.send(b.jobs) <= len(b.jobs)
+		l.send(b.jobs)
+		// Under load, callers come straight back. If the next batch left at once, it
+		// would carry only the first few of them.
+		gather := len(b.jobs) > 1
 		if l.finish(b, gather); gather {
 			b.callers.Wait() // only for them to be scheduled
 		}
