@@ -99,3 +99,19 @@ func redisRate(client *redis.Client, count int) limiter {
 	l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: count, Burst: count, Period: period}
 	return limiter{"go-redis/redis_rate", func(key string) bool { return must(l.Allow(context.Background(), key, limit)).Allowed > 0 }}
 }
+
+// bounded gives l the least that bounds a wait on a default client: another
+// goroutine makes the call, and the caller waits for it or a timer.
+func bounded(l limiter) limiter {
+	return limiter{l.name + ", bounded", func(key string) bool {
+		allowed, timer := make(chan bool, 1), time.NewTimer(10*time.Second)
+		defer timer.Stop()
+		go func() { allowed <- l.allow(key) }()
+		select {
+		case ok := <-allowed:
+			return ok
+		case <-timer.C:
+			panic("no answer from Redis")
+		}
+	}}
+}

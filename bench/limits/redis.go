@@ -77,12 +77,17 @@ func onRedis() {
 	} {
 		withRedis(func(s *server) {
 			n := c.row.redisCount()
-			results := c.row.run(s.weir("Weir", false, n), ululeOnRedis(s.client(), n), redisRate(s.client(), n))
-			speed := compare.Print("On Redis, "+c.row.String(), results[0], results[1:]...)
+			limiters := []limiter{s.weir("Weir", false, n), ululeOnRedis(s.client(), n), redisRate(s.client(), n)}
+			if c.row.plan.Callers == 1 {
+				limiters = append(limiters, bounded(ululeOnRedis(s.client(), n)))
+			}
+			results := c.row.run(limiters...)
+			speed := compare.Print("On Redis, "+c.row.String(), results[0], results[1:3]...)
 			compare.Verdict(speed >= c.target, "%.2fx the best peer; want %vx", speed, c.target)
 			if c.row.plan.Callers == 1 {
 				speed = results[0].SpeedOver(results[2])
 				compare.Verdict(speed >= 1, "%.2fx redis_rate; want 1x", speed)
+				fmt.Printf("  ulule with a bounded wait is %.2fx as fast as ulule\n", results[3].SpeedOver(results[1]))
 			}
 		})
 	}
