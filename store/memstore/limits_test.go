@@ -2,10 +2,12 @@ package memstore_test
 
 import (
 	"bytes"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -132,5 +134,37 @@ func TestRacingCallersGetTheWholeBurst(t *testing.T) {
 			})
 		}
 		wg.Wait()
+	}
+}
+
+// Growing, shrinking and removing all move keys within their shard.
+func TestKnownKeysKeepTheirCountWhileTheTableGrowsAndShrinks(t *testing.T) {
+	s := memstore.New(memstore.Config{MaxKeys: 8000})
+	take := taker(t, s, store.Limit{Count: 300, Period: 24 * 3650 * time.Hour})
+	var (
+		wg       sync.WaitGroup
+		admitted atomic.Int64
+	)
+	for round := range 4 {
+		for i := range 500 {
+			take("passing"+strconv.Itoa(i), 1)
+		}
+		for range 4 {
+			wg.Go(func() {
+				for i := range 2000 {
+					if take(fmt.Sprint("kept", round, i%20), 1) {
+						admitted.Add(1)
+					}
+				}
+			})
+		}
+		for i := range 1000 {
+			take(fmt.Sprint("added", round, i), 1)
+			_ = s.Reset(t.Context(), store.ResetRequest{Name: "test", Key: "passing" + strconv.Itoa(i)})
+		}
+		wg.Wait()
+	}
+	if got, keys := admitted.Load(), s.LimitStats().Keys; got != 4*20*300 || keys != 4*1020 {
+		t.Errorf("admitted %d with %d keys held, want %d and %d", got, keys, 4*20*300, 4*1020)
 	}
 }
