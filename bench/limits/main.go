@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"runtime/pprof"
-	"slices"
 	"strconv"
 
 	"github.com/weir/weir/bench/internal/compare"
@@ -19,13 +18,16 @@ func main() {
 		check(pprof.StartCPUProfile(must(os.Create(path))))
 		defer pprof.StopCPUProfile()
 	}
-	for _, part := range []struct {
-		name string
-		run  func()
-	}{{"memory", inMemory}, {"redis", onRedis}, {"local-first", localFirst}, {"size", sizes}} {
-		if len(os.Args) == 1 || slices.Contains(os.Args[1:], part.name) {
-			part.run()
+	parts, names := map[string]func(){"memory": inMemory, "redis": onRedis, "local-first": localFirst, "size": sizes}, os.Args[1:]
+	if len(names) == 0 {
+		names = []string{"memory", "redis", "local-first", "size"}
+	}
+	for _, name := range names {
+		if parts[name] == nil {
+			log.Printf("there is no part %q; use memory, redis, local-first or size", name)
+			return
 		}
+		parts[name]()
 	}
 }
 

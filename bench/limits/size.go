@@ -28,7 +28,9 @@ func fill(l limiter, from, to int) {
 }
 
 func sizes() {
+	flood() // first, while no peer's garbage is in the heap
 	fmt.Println("\nHeap for each key, at 1,000,000 keys with one limit")
+	var held []limiter // one that was freed during the next one's turn would count against it
 	for i, open := range append([]func(int) limiter{func(n int) limiter { return weir("Weir", nil, n) }}, memoryPeers...) {
 		before := heap()
 		l := open(100)
@@ -38,9 +40,9 @@ func sizes() {
 		if i == 0 {
 			compare.Verdict(each <= 80, "want at most 80 B")
 		}
-		runtime.KeepAlive(l)
+		held = append(held, l)
 	}
-	flood()
+	runtime.KeepAlive(held)
 	withRedis(redisSizes)
 }
 

@@ -77,7 +77,7 @@ func New(cfg Config) (*Set, error) {
 }
 
 // Run calls f unless t's breaker is open. An error or a panic from f is a
-// Failure, except that an error after ctx has ended is Neutral.
+// failure, except that an error after ctx has ended counts neither way.
 func (s *Set) Run(ctx context.Context, t Target, f func(context.Context) error) error {
 	ticket, err := s.Allow(ctx, t)
 	if err != nil {
