@@ -142,8 +142,9 @@ func (g *guard) record(ctx context.Context, p pass, key string, err error) (fail
 }
 
 func (g *guard) fail(ctx context.Context, p pass, key string, err error) {
-	now, first := time.Now(), false
+	now := time.Now()
 	if p.shard == nil {
+		var first bool
 		if p, first = g.trouble(g.shardOf(key), now); first {
 			g.log.WarnContext(ctx, "ratelimit: the store is failing, and the outage policy decides", "name", g.name, "error", err)
 		}

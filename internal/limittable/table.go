@@ -135,7 +135,7 @@ func (t *Table) warn(now int64) {
 // Stats returns the keys held, and how many were dropped before they were whole.
 func (t *Table) Stats() (keys, dropped int64) { return t.keys.Load(), t.dropped.Load() }
 
-// A Holder, embedded in a store, lets Of find that store's Table without an exported name.
+// A Holder is embedded in a store, so that Of can find its Table without an exported name.
 type Holder struct{ table *Table }
 
 // Hold returns a Holder of t.
