@@ -236,7 +236,7 @@ func TestHooksAndLogReportShedding(t *testing.T) {
 				t.Errorf("got event %q, want %q", got, want)
 			}
 		}
-		if n := strings.Count(log.String(), "shedder=db"); n != 1 {
+		if n := strings.Count(log.String(), "name=db"); n != 1 {
 			t.Errorf("got %d log lines, want 1:\n%s", n, &log)
 		}
 	})
