@@ -158,7 +158,7 @@ func (k *ipKeys) warnIfForwarded(r *http.Request, unix bool) {
 			mend = "set IPConfig.TrustUnixSocket"
 		}
 		cmp.Or(k.log, slog.Default()).WarnContext(r.Context(),
-			"weir: requests come through a proxy that is not trusted, so all its clients share one key; "+mend+", and name its header in IPConfig.Header",
+			"middleware: requests come through a proxy that is not trusted, so all its clients share one key; "+mend+", and name its header in IPConfig.Header",
 			"proxy", r.RemoteAddr, "header", name)
 	}
 }
