@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -222,6 +223,7 @@ func TestHooksSeeEachOutcomeAndStoreCall(t *testing.T) {
 		if !slices.Equal(got, want) {
 			f.Errorf("the outcomes are %q, want %q", got, want)
 		}
+		synctest.Wait() // a renewal falls due at the same instant as the wait ends
 		var operations []string
 		for _, e := range r.eventsOf(idempotency.KindStoreCall) {
 			operations = append(operations, e.Operation)
