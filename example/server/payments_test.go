@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/weir/weir/internal/redistest"
@@ -76,6 +77,7 @@ func TestSIGTERMUnderLoadFailsNoAcceptedRequest(t *testing.T) {
 
 	var wg sync.WaitGroup
 	var paid sync.Map // key to body
+	reset := make(chan string, 16)
 	for caller := range 16 {
 		wg.Go(func() {
 			for {
@@ -85,6 +87,10 @@ func TestSIGTERMUnderLoadFailsNoAcceptedRequest(t *testing.T) {
 				}
 				a, err := old.try(http.MethodPost, path, body, "Idempotency-Key", key)
 				if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+					return
+				}
+				if errors.Is(err, syscall.ECONNRESET) {
+					reset <- key
 					return
 				}
 				if want := map[string]int{fiveDollars: 201, "{}": 400}[body]; err != nil || a.status != want {
@@ -111,6 +117,18 @@ func TestSIGTERMUnderLoadFailsNoAcceptedRequest(t *testing.T) {
 	}
 	if got := successor.payments(); got != 0 {
 		t.Errorf("the next process made %d payments again, want 0", got)
+	}
+
+	// The kernel resets a connection that it completes between the last accept and
+	// the listener's close. That must be rare, and its request must have left no record.
+	if close(reset); len(reset) > 2 {
+		t.Errorf("%d connections were reset, want at most 2", len(reset))
+	}
+	for key := range reset {
+		before := successor.payments()
+		if a := successor.pay(key); a.status != http.StatusCreated || successor.payments() != before+1 {
+			t.Errorf("a request that was reset had been accepted: its key now gives %d %s", a.status, a.body)
+		}
 	}
 }
 
