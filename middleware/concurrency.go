@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -81,7 +82,7 @@ func (g *capGate) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	case slot.RetryAfter > 0:
 		refusal = &Error{Status: http.StatusTooManyRequests, Code: "concurrency_limited", RetryAfter: slot.RetryAfter,
 			Message: fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", slot.Max)}
-	case err != nil:
+	case err != nil && !errors.Is(err, ratelimit.ErrCostTooHigh):
 		refusal = g.faults.public(r, err)
 	case !g.Shadow:
 		refuseForGood(g.ErrorWriter, w, r, "concurrency_limited", "The concurrency limit is 0, so waiting will not help.")

@@ -206,7 +206,10 @@ func TestCapShutdownReturnsSlotsAndTurnsAwayWaiters(t *testing.T) {
 		leaving, staying := capWith(t, ratelimit.CapConfig{Store: s, Max: 1}), capWith(t, ratelimit.CapConfig{Store: s, Max: 1})
 		held, waited := wantSlot(t, leaving, "k", true, false), make(chan ratelimit.Slot)
 		go func() {
-			slot, _ := leaving.Wait(t.Context(), "k")
+			slot, err := leaving.Wait(t.Context(), "k")
+			if err == nil {
+				t.Error("Wait gave no error, and no slot")
+			}
 			waited <- slot
 		}()
 		synctest.Wait()
@@ -217,6 +220,15 @@ func TestCapShutdownReturnsSlotsAndTurnsAwayWaiters(t *testing.T) {
 		held.Release()
 		if waiter, later := <-waited, wantSlot(t, leaving, "other", false, false); !waiter.Unavailable() || !later.Unavailable() || leaving.InFlight() != 0 {
 			t.Errorf("after Shutdown: %+v, %+v and %d in flight; want both unavailable, and none", waiter, later, leaving.InFlight())
+		}
+	})
+}
+
+func TestCapWaitFailsAtOnceAtACapOfZero(t *testing.T) {
+	onSlotStores(t, func(t *testing.T, s store.Slots) {
+		c := capWith(t, ratelimit.CapConfig{Store: s, MaxFor: func(context.Context, string) (int, error) { return 0, nil }})
+		if slot, err := c.Wait(t.Context(), "k"); !errors.Is(err, ratelimit.ErrCostTooHigh) || slot.Allowed || slot.RetryAfter != 0 {
+			t.Errorf("Wait = %+v, %v; want a refusal with no wait, and ErrCostTooHigh", slot, err)
 		}
 	})
 }

@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"time"
 )
@@ -13,6 +14,8 @@ const (
 	firstSlotPause = 10 * time.Millisecond
 	lastSlotPause  = 100 * time.Millisecond
 )
+
+var errCapUnavailable = errors.New("ratelimit: no slot can be had: the store is failing, or the Cap has been shut down")
 
 // A capLine is what the callers that wait for one key share.
 type capLine struct {
@@ -30,9 +33,10 @@ func (l *capLine) wake() {
 // bounds the wait. On one replica, callers with the same key pass in order of
 // arrival; Acquire does not queue behind them.
 //
-// [ErrQueueFull], and context.DeadlineExceeded after a wait, come beside a
-// refusal. The other errors are Acquire's. Where waiting cannot help (a cap of 0,
-// OutageRefuse, or Shutdown), the refusal comes at once and with no error.
+// The error is nil only with a slot. [ErrQueueFull], and context.DeadlineExceeded
+// after a wait, come beside a refusal. So does an error at once where waiting cannot
+// help: [ErrCostTooHigh] for a cap of 0, and another if the Slot is Unavailable.
+// The other errors are Acquire's.
 func (c *Cap) Wait(ctx context.Context, key string) (Slot, error) {
 	r := slotRequest{cap: c, key: key}
 	err := r.prepare(ctx)
@@ -42,7 +46,14 @@ func (c *Cap) Wait(ctx context.Context, key string) (Slot, error) {
 	if errors.Is(err, context.Canceled) {
 		r.slot = Slot{}
 	}
-	return r.finish(ctx, err)
+	slot, err := r.finish(ctx, err)
+	switch {
+	case err != nil || slot.Allowed:
+		return slot, err
+	case slot.unavailable:
+		return slot, errCapUnavailable
+	}
+	return slot, fmt.Errorf("%w: the cap is 0", ErrCostTooHigh)
 }
 
 func (r *slotRequest) decided() bool {
