@@ -16,6 +16,8 @@ type outbound struct {
 	limit  ratelimit.Config       // what all limiters share
 	slots  ratelimit.CapConfig
 	inUse  map[string]equipped
+
+	replaced []*ratelimit.Cap // each is kept until a reload finds that it holds no slot
 }
 
 // equipped is a target with the Limiter and Cap that were made for it, if any. They
@@ -57,9 +59,6 @@ func (o *outbound) apply(s *snapshot) error {
 			order = append(order, id)
 		}
 		byID[id], inUse[id] = e.ready(), e
-		if e.cap != nil {
-			s.targetCaps = append(s.targetCaps, e.cap)
-		}
 	}
 	targets := make([]retryclient.Target, len(order))
 	for i, id := range order {
@@ -72,8 +71,25 @@ func (o *outbound) apply(s *snapshot) error {
 	if err := o.client.SetTargets(targets); err != nil {
 		return err
 	}
+	o.replaced = slices.DeleteFunc(o.replaced, func(c *ratelimit.Cap) bool { return c.InFlight() == 0 })
+	for id, last := range o.inUse {
+		if last.cap != nil && last.cap != inUse[id].cap {
+			o.replaced = append(o.replaced, last.cap)
+		}
+	}
 	o.inUse = inUse
 	return nil
+}
+
+// caps returns those that may hold slots.
+func (o *outbound) caps() []*ratelimit.Cap {
+	caps := slices.Clone(o.replaced)
+	for _, e := range o.inUse {
+		if e.cap != nil {
+			caps = append(caps, e.cap)
+		}
+	}
+	return caps
 }
 
 func (o *outbound) equip(id string, t *target) (e equipped, err error) {

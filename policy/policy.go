@@ -119,8 +119,11 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 // [ratelimit.Cap.Shutdown] does. Call it once the server has stopped: requests under
 // a "concurrency" are refused from then on.
 func (p *Policy) Shutdown(ctx context.Context) error {
+	p.mu.Lock()
+	caps := slices.Concat(p.caps, p.outbound.caps())
+	p.mu.Unlock()
 	var errs []error
-	for _, c := range slices.Concat(p.caps, p.current.Load().targetCaps) {
+	for _, c := range caps {
 		errs = append(errs, c.Shutdown(ctx))
 	}
 	return errors.Join(errs...)

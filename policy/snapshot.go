@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-
-	"github.com/weir/weir/ratelimit"
 )
 
 // A snapshot is a whole policy. A request uses one from start to end. It holds no
@@ -18,7 +16,6 @@ type snapshot struct {
 	targets map[string]*target
 
 	targetOrder []string // of two targets with one URL, the first gets its requests
-	targetCaps  []*ratelimit.Cap
 
 	all, enforced routes // with and without the shadow rules
 

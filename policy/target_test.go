@@ -103,13 +103,17 @@ func TestTargetKeepsItsLimitsAndSlotsOverAReload(t *testing.T) {
 	})
 }
 
-func TestShutdownClosesATargetsCap(t *testing.T) {
+func TestShutdownFreesATargetsSlotsAlsoFromBeforeAReload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCaller(t, targets("a: {url: 'http://a.test', concurrency: 1}"))
 		defer c.call("http://a.test", "a.test")()
+		first := c.client.Targets()[0].Cap
+		c.reload(targets("a: {url: 'http://a.test', concurrency: 2}"))
+		c.reload(targets("a: {url: 'http://a.test', concurrency: 3}"))
+		defer c.call("http://a.test", "a.test")()
 		must(t, c.Shutdown(t.Context()))
-		if n := c.client.Targets()[0].Cap.InFlight(); n != 0 {
-			t.Errorf("got %d slots held, want 0", n)
+		if before, now := first.InFlight(), c.client.Targets()[0].Cap.InFlight(); before != 0 || now != 0 {
+			t.Errorf("got %d slots held under the first cap and %d under the latest, want none", before, now)
 		}
 	})
 }
