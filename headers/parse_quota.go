@@ -19,8 +19,8 @@ type Quota struct {
 	// Name tells a server's limits apart: "requests", "tokens" or a policy's
 	// name. It is empty if the server gave none.
 	Name string
-	// Limit is the whole allowance. Zero means that the server did not say.
-	Limit int64
+	// Capacity is the whole allowance. Zero means that the server did not say.
+	Capacity int64
 	// Remaining is what is left, rounded down.
 	Remaining int64
 	// ResetAfter is the time until there is more. For many servers it is the time
@@ -106,7 +106,7 @@ func (t quotaText) quota(name string, now time.Time) (Quota, bool) {
 	}
 	first, _, _ := strings.Cut(t.limit, ",") // early drafts list policies after the limit
 	limit, _ := leastCount(first)
-	return Quota{Name: name, Limit: limit, Remaining: remaining, ResetAfter: reset}, counted && timed
+	return Quota{Name: name, Capacity: limit, Remaining: remaining, ResetAfter: reset}, counted && timed
 }
 
 func leastCount(field string) (least int64, found bool) {
@@ -152,14 +152,14 @@ func combinedQuotas(field string, now time.Time) (quotas []Quota) {
 // draft 7 a policy has no name, and its value is the limit.
 func (q *Quota) describe(policy httpsfv.Item) {
 	if limit, unnamed := policy.Value.(int64); unnamed {
-		if limit != q.Limit || q.Period != 0 {
+		if limit != q.Capacity || q.Period != 0 {
 			return
 		}
 	} else if structuredName(policy.Value) != q.Name {
 		return
 	}
 	if limit, ok := structuredNumber(policy.Params, "q"); ok {
-		q.Limit = clampedCount(limit)
+		q.Capacity = clampedCount(limit)
 	}
 	if window, ok := structuredNumber(policy.Params, "w"); ok {
 		q.Period = clampedSeconds(window)

@@ -92,7 +92,7 @@ func TestWaitsAtTheEdges(t *testing.T) {
 }
 
 func TestQuotasInEachDialect(t *testing.T) {
-	plain := headers.Quota{Limit: 100, Remaining: 50, ResetAfter: 30 * time.Second}
+	plain := headers.Quota{Capacity: 100, Remaining: 50, ResetAfter: 30 * time.Second}
 	windowed, named := plain, plain
 	windowed.Period = time.Minute
 	named.Name, named.Period = "api", time.Minute
@@ -169,7 +169,7 @@ func FuzzParseQuotas(f *testing.F) {
 			t.Errorf("%q names no concurrency limit", policy)
 		}
 		for _, q := range headers.ParseQuotas(h, hintTime) {
-			if q.Limit < 0 || q.Remaining < 0 || q.ResetAfter < 0 || q.Period < 0 {
+			if q.Capacity < 0 || q.Remaining < 0 || q.ResetAfter < 0 || q.Period < 0 {
 				t.Errorf("%v: %+v", h, q)
 			}
 		}

@@ -37,7 +37,7 @@ type Config struct {
 	MaxRun time.Duration
 
 	// MaxWait is how long a duplicate waits for work that is running. Zero means
-	// 10 s, and a negative value, such as NoWait, that it does not wait.
+	// 10 s, and a negative value that it does not wait.
 	MaxWait time.Duration
 
 	// MaxWaiters bounds the duplicates that wait in this runner. One key may take
@@ -69,9 +69,6 @@ type Config struct {
 	_ [0]func()
 }
 
-// NoWait is the Config.MaxWait that turns waiting off.
-const NoWait time.Duration = -1
-
 // longest keeps every sum of two durations within an int64, and within a Lua number.
 const longest = 100 * 365 * 24 * time.Hour
 
@@ -82,7 +79,7 @@ func (c *Config) resolve() error {
 	}
 	switch {
 	case c.MaxWaiters < 0:
-		return fmt.Errorf("idempotency: Config.MaxWaiters is %d; use 0 for the default, or set MaxWait to NoWait", c.MaxWaiters)
+		return fmt.Errorf("idempotency: Config.MaxWaiters is %d; use 0 for the default, or a negative MaxWait for no waiting", c.MaxWaiters)
 	case c.AtMostOnce && c.RunUnprotected:
 		return errors.New("idempotency: Config.RunUnprotected can run a key twice, which Config.AtMostOnce forbids; set only one")
 	case slices.ContainsFunc(c.Hooks, func(h Hook) bool { return h == nil }):

@@ -2,7 +2,6 @@ package idempotency
 
 import (
 	"context"
-	"strconv"
 	"time"
 )
 
@@ -38,56 +37,42 @@ type Event struct {
 }
 
 // A Kind says what an Event reports.
-type Kind int
+type Kind string
 
 // The kinds of event.
 const (
 	// KindOutcome reports the end of a call to Do, once for each valid request.
-	KindOutcome Kind = iota + 1
+	KindOutcome Kind = "outcome"
 	// KindStoreCall reports one call to the store, failed or not.
-	KindStoreCall
+	KindStoreCall Kind = "store_call"
 	// KindLeaseLost reports work whose lease passed, or whose record was taken
 	// from it, while it ran. Another call may run the same key.
-	KindLeaseLost
+	KindLeaseLost Kind = "lease_lost"
 	// KindResultLost reports a result that will never be replayed: another call
 	// took the record, or the store did not take the result within MaxSave.
-	KindResultLost
+	KindResultLost Kind = "result_lost"
 )
 
-// String returns "outcome", "store_call", "lease_lost" or "result_lost".
-func (k Kind) String() string {
-	if k < KindOutcome || k > KindResultLost {
-		return "Kind(" + strconv.Itoa(int(k)) + ")"
-	}
-	return [...]string{"outcome", "store_call", "lease_lost", "result_lost"}[k-KindOutcome]
-}
+func (k Kind) String() string { return string(k) }
 
 // An Outcome says how a call to Do ended.
-type Outcome int
+type Outcome string
 
 // The outcomes. In the first four the work ran.
 const (
-	OutcomeCompleted   Outcome = iota + 1 // it gave a result to keep
-	OutcomeFailed                         // it failed or panicked, and may have had its effect
-	OutcomeRefused                        // it refused, and had no effect
-	OutcomeUnprotected                    // it ran with no claim, under Config.RunUnprotected
-	OutcomeReplayed                       // an earlier result was returned
-	OutcomeMismatch                       // ErrMismatch
-	OutcomeInProgress                     // ErrInProgress
-	OutcomeUnknown                        // ErrUnknown
-	OutcomeUnavailable                    // ErrUnavailable
-	OutcomeExpired                        // the context's deadline had passed before the work could start
+	OutcomeCompleted   Outcome = "completed"   // it gave a result to keep
+	OutcomeFailed      Outcome = "failed"      // it failed or panicked, and may have had its effect
+	OutcomeRefused     Outcome = "refused"     // it refused, and had no effect
+	OutcomeUnprotected Outcome = "unprotected" // it ran with no claim, under Config.RunUnprotected
+	OutcomeReplayed    Outcome = "replayed"    // an earlier result was returned
+	OutcomeMismatch    Outcome = "mismatch"    // ErrMismatch
+	OutcomeInProgress  Outcome = "in_progress" // ErrInProgress
+	OutcomeUnknown     Outcome = "unknown"     // ErrUnknown
+	OutcomeUnavailable Outcome = "unavailable" // ErrUnavailable
+	OutcomeExpired     Outcome = "expired"     // the context's deadline had passed before the work could start
 )
 
-// String returns the outcome's name in snake case, such as "in_progress".
-func (o Outcome) String() string {
-	if o < OutcomeCompleted || o > OutcomeExpired {
-		return "Outcome(" + strconv.Itoa(int(o)) + ")"
-	}
-	return [...]string{
-		"completed", "failed", "refused", "unprotected", "replayed", "mismatch", "in_progress", "unknown", "unavailable", "expired",
-	}[o-OutcomeCompleted]
-}
+func (o Outcome) String() string { return string(o) }
 
 func (r *Runner) emit(ctx context.Context, e Event) {
 	e.Name = r.cfg.Name

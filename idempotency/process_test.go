@@ -113,7 +113,7 @@ func TestKilledProcessIsTakenOverWithinALeaseOrNever(t *testing.T) {
 	for atMostOnce, want := range map[bool]answer{false: ran(2, "parent"), true: {err: idempotency.ErrUnknown}} {
 		t.Run(fmt.Sprint("AtMostOnce=", atMostOnce), func(t *testing.T) {
 			c := startChild(t)
-			r := c.f.replica(idempotency.Config{MaxWait: idempotency.NoWait, AtMostOnce: atMostOnce})
+			r := c.f.replica(idempotency.Config{MaxWait: -1, AtMostOnce: atMostOnce})
 			c.signal(syscall.SIGKILL)
 			_ = c.Wait()
 			record, err := r.Lookup(t.Context(), order.Scope, order.Key)

@@ -170,7 +170,7 @@ func TestWaiterIsNotGivenTheResultOfAnotherPayloadInItsLine(t *testing.T) {
 func TestWaitEndsWithItsBoundOrItsCaller(t *testing.T) {
 	inVirtualTime(t, func(f *fleet) {
 		f.replica(idempotency.Config{}).hold(order)
-		for maxWait, want := range map[time.Duration]time.Duration{0: 10 * time.Second, time.Second: time.Second, idempotency.NoWait: 0} {
+		for maxWait, want := range map[time.Duration]time.Duration{0: 10 * time.Second, time.Second: time.Second, -1: 0} {
 			r, began := f.replica(idempotency.Config{MaxWait: maxWait}), time.Now()
 			first, behind := r.start(order, nil), r.start(order, nil)
 			f.check(<-first, answer{err: idempotency.ErrInProgress})

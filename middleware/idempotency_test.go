@@ -304,7 +304,7 @@ func TestClientsTimeoutHeaderBoundsOnlyItsWait(t *testing.T) {
 
 func TestDuplicateThatCannotWaitGets409(t *testing.T) {
 	overEveryWire(t, func(b *idemBed) {
-		for _, maxWait := range []time.Duration{idempotency.NoWait, 5 * time.Millisecond} {
+		for _, maxWait := range []time.Duration{-1, 5 * time.Millisecond} {
 			finish := make(chan struct{})
 			a := b.serve(idemSetup{runner: idempotency.Config{MaxWait: maxWait}}, func(http.ResponseWriter, *http.Request) { <-finish })
 			first := a.sendLater(a.request("POST /pay", "{}"))

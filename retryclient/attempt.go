@@ -38,25 +38,25 @@ func (c *call) attempt() Reason {
 		tellDeadline(c.ctx, out)
 	}
 	c.attempts++
-	o := Outcome{Request: out, MaybeRunning: c.maybeProcessed}
-	c.send(&o, began)
+	a := Attempt{Request: out, MaybeRunning: c.maybeProcessed}
+	c.send(&a, began)
 	var ended error
-	if o.Err != nil || o.Response.StatusCode >= 400 {
+	if a.Err != nil || a.Response.StatusCode >= 400 {
 		ended = c.ended()
 	}
-	c.judge(&o, ended)
+	c.judge(&a, ended)
 	if len(c.t.cfg.Hooks) > 0 {
 		c.emit(KindAttempt, c.t.now()-began, "")
 	}
-	if ended != nil && (o.Err != nil || c.last.verdict.Action != Done) {
+	if ended != nil && (a.Err != nil || c.last.verdict.Action != Done) {
 		return c.abort(ended)
 	}
 	return ""
 }
 
-// send fills in o, and what the call knows of the request's fate.
-func (c *call) send(o *Outcome, now time.Duration) {
-	out, ctx, answers := o.Request, c.ctx, c.host.answers.Load()
+// send fills in a, and what the call knows of the request's fate.
+func (c *call) send(a *Attempt, now time.Duration) {
+	out, ctx, answers := a.Request, c.ctx, c.host.answers.Load()
 	sent := c.t.leaveSilentConnection(c.host, out)
 	if out != c.req {
 		ctx = out.Context()
@@ -69,48 +69,48 @@ func (c *call) send(o *Outcome, now time.Duration) {
 	upload := c.body.sending()
 	if timeout := c.rules.Timeout(now - c.start); timeout != schedule.Forever || c.pass != nil {
 		f := newFlight(ctx, sent, upload, c.pass)
-		o.Response, o.Err = f.fly(c.t, now, timeout) //nolint:bodyclose // the call owns it
+		a.Response, a.Err = f.fly(c.t, now, timeout) //nolint:bodyclose // the call owns it
 	} else {
 		if w != nil {
 			sent = sent.WithContext(ctx)
 		}
-		o.Response, o.Err = roundTrip(c.t.cfg.Transport, sent) //nolint:bodyclose // the call owns it
+		a.Response, a.Err = roundTrip(c.t.cfg.Transport, sent) //nolint:bodyclose // the call owns it
 	}
-	o.MaybeRunning = o.MaybeRunning || w.resent()
-	if o.Err != nil {
-		c.failed(o, w, answers)
+	a.MaybeRunning = a.MaybeRunning || w.resent()
+	if a.Err != nil {
+		c.failed(a, w, answers)
 		return
 	}
-	c.host.answered(o.Response)
-	c.resp, c.respKept, c.err = o.Response, false, nil
+	c.host.answered(a.Response)
+	c.resp, c.respKept, c.err = a.Response, false, nil
 	c.resp.Request = c.pass.remember(out) // the attempt's own context ends with the body
 	if out != c.req && !sameOrigin(out.URL, c.req.URL) {
 		markMoved(c.resp, c.req.URL)
 	}
-	c.maybeProcessed = o.MaybeRunning || c.resp.StatusCode < 400 || !turnedAway(c.resp)
+	c.maybeProcessed = a.MaybeRunning || c.resp.StatusCode < 400 || !turnedAway(c.resp)
 }
 
-func (c *call) failed(o *Outcome, w *wire, answers uint64) {
-	if isTimeout(o.Err) {
+func (c *call) failed(a *Attempt, w *wire, answers uint64) {
+	if isTimeout(a.Err) {
 		c.host.timedOut(answers)
 	}
-	if !w.neverSent(o.Request, o.Err) {
+	if !w.neverSent(a.Request, a.Err) {
 		c.maybeProcessed = true
 		if !c.idempotent() {
 			c.dropResponse() // an earlier refusal would say that nothing has happened
 		}
 	}
-	o.Err = c.t.scrub(c.body.blame(o.Err), o.Request)
-	c.err = o.Err
+	a.Err = c.t.scrub(c.body.blame(a.Err), a.Request)
+	c.err = a.Err
 }
 
-func (c *call) judge(o *Outcome, ended error) {
-	c.last = result{err: o.Err}
+func (c *call) judge(a *Attempt, ended error) {
+	c.last = result{err: a.Err}
 	last := &c.last
-	if o.Err == nil || ended == nil {
-		last.verdict = c.t.cfg.Classify(*o)
+	if a.Err == nil || ended == nil {
+		last.verdict = c.t.cfg.Classify(*a)
 	}
-	if resp := o.Response; resp != nil {
+	if resp := a.Response; resp != nil {
 		last.status = resp.StatusCode
 		last.replayed = len(c.t.cfg.Hooks) > 0 && isReplayed(resp.Header)
 		if last.verdict.Action != Done || last.status == http.StatusTooManyRequests {
@@ -118,13 +118,13 @@ func (c *call) judge(o *Outcome, ended error) {
 		}
 	}
 	if last.verdict.Action != Done {
-		last.keyed = keyOf(o.Request) != ""
-	} else if o.Err == nil && !last.verdict.Failure {
+		last.keyed = keyOf(a.Request) != ""
+	} else if a.Err == nil && !last.verdict.Failure {
 		c.host.budget.Succeeded()
 	}
 	if p := c.pass; p != nil {
 		c.pass = nil
-		p.report(c.ctx, o.Response, last, c.rules.Base)
+		p.report(c.ctx, a.Response, last, c.rules.Base)
 	}
 }
 

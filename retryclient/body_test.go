@@ -143,7 +143,7 @@ func TestABodyThatFailsIsNotRetriedOrHeldAgainstTheTarget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := errors.New("disk")
 		var verdict retryclient.Verdict
-		client := newClient(t, play(reply(200)), retryclient.Config{Classify: func(o retryclient.Outcome) retryclient.Verdict {
+		client := newClient(t, play(reply(200)), retryclient.Config{Classify: func(o retryclient.Attempt) retryclient.Verdict {
 			verdict = retryclient.Classify(o)
 			return verdict
 		}})

@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/headers"
 )
 
-// An Outcome is how one attempt ended: with a Response or an Err.
-type Outcome struct {
+// An Attempt is one sending of a request, and how it ended: with a Response or an Err.
+type Attempt struct {
 	// Request is the attempt's request. Its body has been used.
 	Request *http.Request
 	// Response's body belongs to the caller. A classifier that reads it must put
@@ -66,15 +66,15 @@ type Verdict struct {
 //   - Any other error: Retry.
 //
 // Those 5xx statuses and the last two kinds of error are failures, unless replayed.
-func Classify(o Outcome) Verdict {
-	if o.Response == nil {
-		return classifyError(o.Request, o.Err)
+func Classify(a Attempt) Verdict {
+	if a.Response == nil {
+		return classifyError(a.Request, a.Err)
 	}
-	h := o.Response.Header
-	if o.Response.StatusCode < 400 || isReplayed(h) {
+	h := a.Response.Header
+	if a.Response.StatusCode < 400 || isReplayed(h) {
 		return Verdict{}
 	}
-	v := classifyStatus(&o)
+	v := classifyStatus(&a)
 	if should, said := shouldRetry(h); should {
 		v.Action = Retry
 	} else if said {
@@ -83,8 +83,8 @@ func Classify(o Outcome) Verdict {
 	return v
 }
 
-func classifyStatus(o *Outcome) Verdict {
-	switch h := o.Response.Header; o.Response.StatusCode {
+func classifyStatus(a *Attempt) Verdict {
+	switch h := a.Response.Header; a.Response.StatusCode {
 	case http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
 		520, 521, 522, 523, 524, 529: // Cloudflare's origin errors, and "overloaded"
 		return Verdict{Action: Retry, Failure: true}
@@ -93,7 +93,7 @@ func classifyStatus(o *Outcome) Verdict {
 	case http.StatusTooManyRequests:
 		return Verdict{Action: Retry, ShortBackoff: !carriesWait(h) && headers.NamesConcurrencyLimit(h)}
 	case http.StatusConflict:
-		if carriesWait(h) || o.MaybeRunning && keyOf(o.Request) != "" {
+		if carriesWait(h) || a.MaybeRunning && keyOf(a.Request) != "" {
 			return Verdict{Action: Retry}
 		}
 	case http.StatusForbidden:

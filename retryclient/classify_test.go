@@ -123,7 +123,7 @@ func TestMalformedRequestsAreNotRetried(t *testing.T) {
 
 func TestAReplacedClassifierCannotRepeatAnUnsafeRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cfg := retryclient.Config{Classify: func(o retryclient.Outcome) retryclient.Verdict {
+		cfg := retryclient.Config{Classify: func(o retryclient.Attempt) retryclient.Verdict {
 			if o.Response != nil && o.Response.StatusCode == http.StatusNotFound {
 				return retryclient.Verdict{Action: retryclient.Retry}
 			}

@@ -45,7 +45,7 @@ type Config struct {
 	Budget retry.Budget
 	// Classify gives each attempt its verdict. It cannot make the Transport repeat
 	// a request that is unsafe to repeat. Nil means [Classify].
-	Classify func(Outcome) Verdict
+	Classify func(Attempt) Verdict
 
 	// AddIdempotencyKey gives a random Idempotency-Key to each POST and PATCH that
 	// has none, which makes it safe to repeat. Set it only for servers that honour

@@ -159,7 +159,7 @@ func (q *quota) learn(said headers.Quota, a answer) {
 		return
 	}
 	said.ResetAfter = min(said.ResetAfter, 365*24*time.Hour)
-	if said.Limit != q.limit {
+	if said.Capacity != q.limit {
 		q.refill, q.caution, q.leastReset = refillUnknown, 0, said.ResetAfter
 	}
 	named := a.refused && said.Remaining < q.units(a.turn.need)
@@ -167,7 +167,7 @@ func (q *quota) learn(said headers.Quota, a answer) {
 	if said.Remaining >= q.remaining || said.ResetAfter < q.leastReset {
 		q.leastReset = said.ResetAfter
 	}
-	q.number, q.limit, q.remaining, q.window = a.number, said.Limit, said.Remaining, said.Period
+	q.number, q.limit, q.remaining, q.window = a.number, said.Capacity, said.Remaining, said.Period
 	q.seen, q.resetAt, q.named = a.at, a.at.Add(said.ResetAfter), named
 	if named {
 		q.resetAt = a.at.Add(min(a.wait, stateTTL))

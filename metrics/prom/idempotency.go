@@ -21,7 +21,11 @@ func (m *Metrics) initIdempotency() {
 	i.losses = m.counter("weir_idempotency_losses_total", "Leases and results that were lost, after which a key may run again.", "runner", "lost")
 	i.wait = m.histogram("weir_idempotency_wait_seconds", "Time that duplicates waited for the first run, of those that waited.", waitBuckets(), "runner")
 	i.names.create = func(name string) {
-		for outcome := idempotency.OutcomeCompleted; outcome <= idempotency.OutcomeExpired; outcome++ {
+		for _, outcome := range []idempotency.Outcome{
+			idempotency.OutcomeCompleted, idempotency.OutcomeFailed, idempotency.OutcomeRefused, idempotency.OutcomeUnprotected,
+			idempotency.OutcomeReplayed, idempotency.OutcomeMismatch, idempotency.OutcomeInProgress, idempotency.OutcomeUnknown,
+			idempotency.OutcomeUnavailable, idempotency.OutcomeExpired,
+		} {
 			i.requests.WithLabelValues(name, outcome.String())
 		}
 		i.reruns.WithLabelValues(name)

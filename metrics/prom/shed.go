@@ -20,7 +20,7 @@ func (m *Metrics) initShed() {
 	s.wait = m.histogram("weir_shed_wait_seconds", "Time that admitted requests waited for a slot.", waitBuckets(), "shedder")
 	s.names.create = func(name string) {
 		for priority := shed.PriorityLow; priority <= shed.PriorityCritical; priority++ {
-			for outcome := shed.OutcomeAdmitted; outcome <= shed.OutcomeAbandoned; outcome++ {
+			for _, outcome := range []shed.Outcome{shed.OutcomeAdmitted, shed.OutcomeQueueFull, shed.OutcomeTimedOut, shed.OutcomeAbandoned} {
 				s.requests.WithLabelValues(name, priority.String(), outcome.String())
 			}
 		}

@@ -27,27 +27,17 @@ func (p Priority) String() string {
 }
 
 // An Outcome is what became of a request.
-type Outcome int
+type Outcome string
 
+// The outcomes.
 const (
-	// OutcomeAdmitted means that it got a slot.
-	OutcomeAdmitted Outcome = iota
-	// OutcomeQueueFull means that the queue had no room for it, or that a request of
-	// higher priority took its place there.
-	OutcomeQueueFull
-	// OutcomeTimedOut means that it had waited as long as it may.
-	OutcomeTimedOut
-	// OutcomeAbandoned means that its context ended before it could start.
-	OutcomeAbandoned
+	OutcomeAdmitted  Outcome = "admitted"   // it got a slot
+	OutcomeQueueFull Outcome = "queue_full" // the queue had no room, or a higher priority took its place there
+	OutcomeTimedOut  Outcome = "timed_out"  // it had waited as long as it may
+	OutcomeAbandoned Outcome = "abandoned"  // its context ended before it could start
 )
 
-// String returns "admitted", "queue_full", "timed_out" or "abandoned".
-func (o Outcome) String() string {
-	if o < OutcomeAdmitted || o > OutcomeAbandoned {
-		return "Outcome(" + strconv.Itoa(int(o)) + ")"
-	}
-	return [...]string{"admitted", "queue_full", "timed_out", "abandoned"}[o]
-}
+func (o Outcome) String() string { return string(o) }
 
 // An Event reports one request's outcome.
 type Event struct {

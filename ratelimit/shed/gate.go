@@ -39,7 +39,7 @@ func (g *gate) maxHurry() int { return hurryStep * (64 + 4*g.limit) }
 type ticket struct {
 	priority         Priority
 	arrived, decided time.Duration
-	outcome          Outcome
+	outcome          Outcome // empty while it waits
 }
 
 // arrive settles t and returns nil, or returns a waiter whose copy of t is
@@ -58,6 +58,7 @@ func (g *gate) arrive(now time.Duration, t *ticket) *waitq.Waiter[ticket] {
 	own := int(t.priority - PriorityLow)
 	if g.room(own) > 0 && g.lanes[own].Len() == 0 {
 		g.inFlight++
+		t.outcome = OutcomeAdmitted
 		return nil
 	}
 	if g.queued() >= g.maxQueue && !g.displaceBelow(now, own) {

@@ -164,7 +164,7 @@ func (s *Shedder) admit(ctx context.Context, t *ticket) error {
 		waitCtx, cancel := context.WithTimeout(ctx, s.maxWait)
 		err := w.Wait(waitCtx, &s.mu)
 		cancel()
-		if *t = w.Value; err != nil && t.outcome == OutcomeAdmitted { // the gate did not wake it
+		if *t = w.Value; t.outcome == "" { // the gate did not wake it
 			t.outcome, t.decided = OutcomeTimedOut, s.now()
 		}
 		if gone := ended(ctx); gone != nil {

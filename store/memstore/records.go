@@ -22,7 +22,7 @@ type RecordStats struct {
 	// Bytes is what they count for against Config.MaxRecordBytes.
 	Bytes int64
 	// Refused counts the claims that were refused because the store was full.
-	Refused uint64
+	Refused int64
 
 	_ [0]func()
 }

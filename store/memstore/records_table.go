@@ -36,7 +36,7 @@ type recordTable struct {
 	queue      recordQueue
 	bytes      int64
 	latest     time.Duration // no record expires after it
-	refused    uint64
+	refused    int64
 	quietUntil time.Duration // before it, the log is not told again of a full store
 }
 
