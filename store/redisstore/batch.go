@@ -95,17 +95,18 @@ type group struct {
 	answer
 }
 
-// send answers jobs in one round trip.
-func (b *batcher) send(jobs []*job) {
+// send answers jobs in one round trip, and returns how many steps they made.
+func (b *batcher) send(jobs []*job) (steps int) {
 	b.calls.onUse()
 	groups, groupOf := groupJobs(jobs)
 	b.sendGroups(groups)
 	for i, j := range jobs {
-		j.answer = groups[groupOf[i]].answer
+		j.answer = &groups[groupOf[i]].answer
 	}
 	if jobs[0].err == nil {
 		b.learnRoutes(jobs[0].key)
 	}
+	return len(groups)
 }
 
 // groupJobs merges equal requests into one step, and ranks them by arrival.

@@ -24,6 +24,10 @@ type busySlot struct {
 	accounts []*account
 	refusal  refusal
 
+	// key is the Redis key of the key that was last sent from here, which spares a busy one its digest.
+	key    string
+	keyFor uint64
+
 	// demand counts requests for the key that was last seen here, if it has no account.
 	demand    credit.Demand
 	demandFor uint64

@@ -14,7 +14,9 @@ import (
 const (
 	// Two senders keep Redis busy while this process prepares the next batch. More
 	// would only make batches smaller, unless those two are held up.
+	// When manyPerStep jobs share a step, Redis has little to do, and one is best.
 	usualSenders = 2
+	manyPerStep  = 16
 	maxSenders   = 16
 	heldUpAfter  = 2 * time.Millisecond
 
@@ -26,8 +28,8 @@ const (
 type job struct {
 	key string
 	step
-	answer
-	rank int64 // among the equal requests that shared one step
+	*answer       // shared by its group
+	rank    int64 // among the equal requests that shared one step
 
 	then func(answer) // if set, runs on the sender once the answer is there
 	gone bool         // its caller left before it was sent; guarded by lane.mu
@@ -54,12 +56,14 @@ type batch struct {
 // when the queue is empty.
 type lane struct {
 	name string
-	send func([]*job)
+	send func([]*job) (steps int)
 
 	mu        sync.Mutex
 	queue     []*batch
 	senders   int
-	gathering int // senders that are about to be free
+	gathering int  // senders that are about to be free
+	oneSender bool // the batch that was last answered had manyPerStep
+	lastSize  int  // of the batch that was last taken, as a guess at the next
 }
 
 // add queues jobs in one batch, in order. If they are awaited, the caller must call wait.
@@ -70,11 +74,11 @@ func (l *lane) add(awaited bool, jobs ...*job) (*batch, error) {
 		if n >= maxQueued {
 			return nil, errBusy
 		}
-		b := &batch{done: make(chan struct{}), prompt: make(chan struct{})}
+		b := &batch{jobs: make([]*job, 0, l.lastSize), done: make(chan struct{}), prompt: make(chan struct{})}
 		b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
 		l.queue = append(l.queue, b)
 		if l.gathering == 0 {
-			l.addSender(usualSenders)
+			l.addSender(l.wanted())
 		}
 	}
 	b := l.queue[len(l.queue)-1]
@@ -84,6 +88,13 @@ func (l *lane) add(awaited bool, jobs ...*job) (*batch, error) {
 		b.callers.Add(1)
 	}
 	return b, nil
+}
+
+func (l *lane) wanted() int {
+	if l.oneSender {
+		return 1
+	}
+	return usualSenders
 }
 
 func (l *lane) addSender(most int) {
@@ -107,19 +118,20 @@ func (l *lane) relieve(b *batch) {
 func (l *lane) run() {
 	growStack()
 	for b := l.next(false); b != nil; {
-		l.send(b.jobs)
+		steps := l.send(b.jobs)
 		// Under load, callers come straight back. If the next batch left at once, it
 		// would carry only the first few of them.
 		gather := len(b.jobs) > 1
-		if l.finish(b, gather); gather {
+		if l.finish(b, steps, gather); gather {
 			b.callers.Wait() // only for them to be scheduled
 		}
 		b = l.next(gather)
 	}
 }
 
-func (l *lane) finish(b *batch, gather bool) {
+func (l *lane) finish(b *batch, steps int, gather bool) {
 	l.mu.Lock()
+	l.oneSender = len(b.jobs) >= steps*manyPerStep
 	if gather {
 		l.gathering++
 	}
@@ -134,25 +146,25 @@ func (l *lane) finish(b *batch, gather bool) {
 	}
 	for _, j := range b.jobs {
 		if j.then != nil {
-			j.then(j.answer)
+			j.then(*j.answer)
 		}
 	}
 }
 
-// next takes the oldest batch, or retires the sender if there is none.
+// next takes the oldest batch, or retires the sender if there is none or another will.
 func (l *lane) next(gathered bool) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if gathered {
 		l.gathering--
 	}
-	if len(l.queue) == 0 {
+	if len(l.queue) == 0 || gathered && l.senders > l.wanted() && !isClosed(l.queue[0].prompt) {
 		l.senders--
 		return nil
 	}
 	b := l.queue[0]
 	l.queue = slices.Delete(l.queue, 0, 1)
-	b.taken = true
+	b.taken, l.lastSize = true, len(b.jobs)
 	b.jobs = slices.DeleteFunc(b.jobs, func(j *job) bool { return j.gone })
 	return b
 }
@@ -208,9 +220,11 @@ func (l *lane) leave(b *batch, j *job, why error) error {
 	return fmt.Errorf("%w: %w", why, store.ErrNotApplied)
 }
 
-func (b *batch) isDone() bool {
+func (b *batch) isDone() bool { return isClosed(b.done) }
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-b.done:
+	case <-c:
 		return true
 	default:
 		return false

@@ -69,17 +69,21 @@ func (s *Store) Take(ctx context.Context, req store.TakeRequest) (res store.Take
 	slot.mu.Lock()
 	known := s.limits.lender != nil && s.limits.lender.spend(&res, slot, hash, set, now, req.Cost, req.Peek) ||
 		slot.refusal.recall(&res, hash, set, req.Cost, now)
+	if !known && (slot.keyFor != hash || slot.key == "") {
+		slot.key, slot.keyFor = s.limitKey(set.Name(), req.Key), hash
+	}
+	key := slot.key
 	slot.mu.Unlock()
 	if known {
 		return res, nil
 	}
-	return s.takeExactly(ctx, req, slot, hash, now)
+	return s.takeExactly(ctx, req, key, slot, hash, now)
 }
 
 // takeExactly asks Redis, and learns from the answer.
-func (s *Store) takeExactly(ctx context.Context, req store.TakeRequest, slot *busySlot, hash uint64, sent int64) (store.TakeResult, error) {
+func (s *Store) takeExactly(ctx context.Context, req store.TakeRequest, key string, slot *busySlot, hash uint64, sent int64) (store.TakeResult, error) {
 	set := (*quota.Set)(req.Limits)
-	j := &job{key: s.limitKey(set.Name(), req.Key), step: takeStep(set, req.Cost, 1)}
+	j := &job{key: key, step: takeStep(set, req.Cost, 1)}
 	if req.Peek {
 		j.y = 0
 	}
