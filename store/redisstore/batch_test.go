@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/internal/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store"
@@ -91,6 +93,41 @@ func TestConcurrentDecisionsShareARoundTripAndALoneOneWaitsForNothing(t *testing
 			}
 		})
 	}
+}
+
+func TestStepsOfOneCallSeeEachOthersCharges(t *testing.T) {
+	t.Parallel()
+	s := openLimitStore(t, redistest.Start(t).Client(t), redisstore.Config{})
+	set, _ := store.NewLimitSet("api", store.Limit{Count: 10, Period: 24 * time.Hour})
+	for _, c := range []struct{ costs, want []int64 }{
+		{[]int64{1, 2}, []int64{1, 1}},                   // the key is new
+		{[]int64{4, 5, 2, 0, 2}, []int64{1, 0, 1, 1, 0}}, // a cost of 0 leaves the script's short way
+	} {
+		if got, err := s.TakeEach((*quota.Set)(set), "k", c.costs...); err != nil || !slices.Equal(got, c.want) {
+			t.Errorf("the costs %v admitted %v, %v; want %v", c.costs, got, err, c.want)
+		}
+	}
+}
+
+func TestABusyKeysCallThatHangsDoesNotHoldUpTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, w := virtualLimiter(t, redisstore.Config{}, ratelimit.PerHour(1000))
+		w.latency.Store(int64(time.Millisecond))
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() { exactly(t, l, "busy", 1) })
+		}
+		wg.Wait()
+		w.latency.Store(int64(time.Second))
+		wg.Go(func() { exactly(t, l, "busy", 1) })
+		synctest.Wait()
+		w.latency.Store(0)
+		start := time.Now()
+		if exactly(t, l, "busy", 1); time.Since(start) > 2*time.Millisecond {
+			t.Errorf("the next call took %v, want at most 2ms", time.Since(start))
+		}
+		wg.Wait()
+	})
 }
 
 func TestCallsThatHangDoNotHoldUpTheNext(t *testing.T) {

@@ -1,6 +1,8 @@
 package redisstore
 
 import (
+	"errors"
+
 	"github.com/weir/weir/internal/credit"
 	"github.com/weir/weir/internal/quota"
 )
@@ -11,9 +13,9 @@ func (s *Store) UseStoredClock() {
 	s.limits.batcher.script = newLimitScript(`
 		local real = redis
 		local clock = real.call('GET', 'clock') + 0
-		local redis = {pcall = real.pcall, call = function(command, key, value)
-			if command == 'SET' then return real.call(command, key, value) end
-			return real.call(command, key)
+		local redis = {pcall = real.pcall, call = function(command, key, ...)
+			if command == 'SET' then return real.call(command, key, (...)) end
+			return real.call(command, key, ...)
 		end}
 	`)
 }
@@ -22,6 +24,19 @@ func (s *Store) UseStoredClock() {
 func (s *Store) TakeMany(set *quota.Set, key string, cost, n int64) (int64, []quota.Standing, error) {
 	a := s.runStep(set, key, takeStep(set, cost, n))
 	return a.admitted, a.standings, a.err
+}
+
+// TakeEach runs a step for each cost, in one call of the script, and returns what each admitted.
+func (s *Store) TakeEach(set *quota.Set, key string, costs ...int64) (admitted []int64, err error) {
+	groups := make([]group, len(costs))
+	for i, cost := range costs {
+		groups[i] = group{key: s.limitKey(set.Name(), key), step: takeStep(set, cost, 1)}
+	}
+	s.limits.batcher.sendGroups(groups)
+	for _, g := range groups {
+		admitted, err = append(admitted, g.admitted), errors.Join(err, g.err)
+	}
+	return admitted, err
 }
 
 // Lease runs the script's step for credit.

@@ -178,7 +178,7 @@ func TestSentinelThroughAFailover(t *testing.T) {
 
 // smallestACL is what docs/redis.md gives, and clusterACL what it adds for a Cluster.
 const (
-	smallestACL = "~weir:v1:* resetchannels -@all +evalsha +eval +time +get +set +del +pexpire +pttl +zadd +zcard +zrem +zremrangebyscore +zscore"
+	smallestACL = "~weir:v1:* resetchannels -@all +evalsha +eval +time +get +mget +set +del +pexpire +pttl +zadd +zcard +zrem +zremrangebyscore +zscore"
 	clusterACL  = "+cluster|slots +asking"
 )
 

@@ -1,4 +1,4 @@
--- The commonest step, a take from one token bucket whose key holds nothing else,
+-- The commonest step, a charge to one token bucket whose key holds nothing else,
 -- is decided here, since defining the functions below takes longer than that does.
 -- From the first step that is not so plain, run.lua takes over.
 --
@@ -10,19 +10,20 @@ local CEILING = 3000000000000000
 local MINIREDIS = rawget(_G, '_GOPHER_LUA_VERSION')
 
 local text, id, each, n, full, tokens, ticks
+local values, written = nil, {} -- a key can have several steps
 while done < #KEYS and not MINIREDIS do
   if ARGV[done + 1] ~= text then
     text = ARGV[done + 1]
-    each, n, id, full, tokens, ticks = match(text, '^t (%d+) (%d+) 0 (b[^,]+),00,(%d+),%d+,(%d+),(%d+);$')
+    each, n, id, full, tokens, ticks = match(text, '^t ([1-9]%d*) ([1-9]%d*) 0 (b[^,]+),00,(%d+),%d+,(%d+),(%d+);$')
     if not id then break end
     each, n, full, tokens, ticks = each * ticks, n + 0, full * ticks, tokens + 0, ticks + 0
     if full > CEILING then break end
+    values = values or call('MGET', unpack(KEYS))
   end
 
   local key, missing, seenFull = KEYS[done + 1], 0, nil
-  local value = redis.pcall('GET', key)
+  local value = written[key] or values[done + 1]
   if value then
-    if type(value) ~= 'string' then break end
     local stored, a, b, c = match(value, '^([^=]+)=%d+,(%d+),(%d+),(%d+),;$')
     if stored ~= id then break end
     missing, seenFull = (a - clock) * tokens + b, c
@@ -37,7 +38,7 @@ while done < #KEYS and not MINIREDIS do
     admitted = (left - left % each) / each
   end
   missing, left = missing + admitted * each, left - admitted * each
-  if left < each and (admitted < n or n == 0) then
+  if admitted < n then
     wait = each - left + tokens - 1
     wait = (wait - wait % tokens) / tokens
   end
@@ -45,11 +46,15 @@ while done < #KEYS and not MINIREDIS do
   local whole = (missing - part) / tokens
   local reset = part > 0 and whole + 1 or whole
 
-  if admitted > 0 and reset > 0 then
-    value = format('%s=%d,%d,%d,%s,;', id, clock + reset, clock + whole, part, seenFull or format('%d', clock))
-    call('SET', key, value, 'PX', format('%d', math.ceil(reset / 1000)))
-  elseif admitted > 0 then
-    call('DEL', key)
+  if admitted > 0 then
+    local state = format('%s=%d,%d,%d,%s,;', id, clock + reset, clock + whole, part, seenFull or format('%d', clock))
+    local life = format('%d', math.ceil(reset / 1000))
+    if value then
+      call('SET', key, state, 'PX', life)
+    elseif not call('SET', key, state, 'PX', life, 'NX') then
+      break -- MGET takes a key of another type for a missing one
+    end
+    written[key] = state
   end
   reply[size + 1], reply[size + 2], reply[size + 3] = clock, admitted, (left - left % ticks) / ticks
   reply[size + 4], reply[size + 5] = reset, wait
