@@ -75,21 +75,26 @@ func onRedis() {
 		{redisRow(10_000, 64, true), 2}, {redisRow(10_000, 64, false), 2},
 		{redisRow(1, 1, true), 0.85}, {redisRow(10_000, 1, true), 0.85}, {redisRow(10_000, 1, false), 0.85},
 	} {
-		withRedis(func(s *server) {
-			n := c.row.redisCount()
-			limiters := []limiter{s.weir("Weir", false, n), ululeOnRedis(s.client(), n), redisRate(s.client(), n)}
-			if c.row.plan.Callers == 1 {
-				limiters = append(limiters, bounded(ululeOnRedis(s.client(), n)))
-			}
-			results := c.row.run(limiters...)
-			speed := compare.Print("On Redis, "+c.row.String(), results[0], results[1:3]...)
-			compare.Verdict(speed >= c.target, "%.2fx the best peer; want %vx", speed, c.target)
-			if c.row.plan.Callers == 1 {
-				speed = results[0].SpeedOver(results[2])
-				compare.Verdict(speed >= 1, "%.2fx redis_rate; want 1x", speed)
-				fmt.Printf("  ulule with a bounded wait is %.2fx as fast as ulule\n", results[3].SpeedOver(results[1]))
-			}
-		})
+		for _, cores := range []int{1, 2} {
+			c.row.plan.Cores = cores
+			withRedis(func(s *server) { s.compare(c.row, c.target) })
+		}
+	}
+}
+
+func (s *server) compare(r row, target float64) {
+	n := r.redisCount()
+	limiters := []limiter{s.weir("Weir", false, n), ululeOnRedis(s.client(), n), redisRate(s.client(), n)}
+	if r.plan.Callers == 1 {
+		limiters = append(limiters, bounded(ululeOnRedis(s.client(), n)))
+	}
+	results := r.run(limiters...)
+	speed := compare.Print("On Redis, "+r.String(), results[0], results[1:3]...)
+	compare.Verdict(speed >= target, "%.2fx the best peer; want %vx", speed, target)
+	if r.plan.Callers == 1 {
+		speed = results[0].SpeedOver(results[2])
+		compare.Verdict(speed >= 1, "%.2fx redis_rate; want 1x", speed)
+		fmt.Printf("  ulule with a bounded wait is %.2fx as fast as ulule\n", results[3].SpeedOver(results[1]))
 	}
 }
 

@@ -44,7 +44,8 @@ type batch struct {
 	callers sync.WaitGroup // those that wait for it
 
 	// One timer serves the whole batch, since most are done long before it fires.
-	// Only then does each caller need a timer of its own.
+	// Only then does each caller need a timer of its own. A lone caller's batch has
+	// neither field: it is sure of a sender, and so short a timer is slow to set.
 	heldUp *time.Timer
 	prompt chan struct{} // closed when the batch is done or held up, whichever is first
 
@@ -74,8 +75,11 @@ func (l *lane) add(awaited bool, jobs ...*job) (*batch, error) {
 		if n >= maxQueued {
 			return nil, errBusy
 		}
-		b := &batch{jobs: make([]*job, 0, l.lastSize), done: make(chan struct{}), prompt: make(chan struct{})}
-		b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
+		b := &batch{jobs: make([]*job, 0, l.lastSize), done: make(chan struct{})}
+		if l.senders > 0 || l.lastSize > 1 {
+			b.prompt = make(chan struct{})
+			b.heldUp = time.AfterFunc(heldUpAfter, func() { l.relieve(b) })
+		}
 		l.queue = append(l.queue, b)
 		if l.gathering == 0 {
 			l.addSender(l.wanted())
@@ -138,7 +142,7 @@ func (l *lane) finish(b *batch, steps int, gather bool) {
 	close(b.done)
 	doubts := b.doubts
 	l.mu.Unlock()
-	if b.heldUp.Stop() {
+	if b.heldUp != nil && b.heldUp.Stop() {
 		close(b.prompt)
 	}
 	for _, resolve := range doubts {
@@ -174,7 +178,7 @@ func (l *lane) next(gathered bool) *batch {
 // holds for all.
 func (l *lane) wait(ctx context.Context, b *batch, j *job, began time.Time, timeout time.Duration) error {
 	defer b.callers.Done()
-	if timeout > heldUpAfter {
+	if b.prompt != nil && timeout > heldUpAfter {
 		if left := ctx.Done(); left == nil {
 			<-b.prompt
 		} else {
