@@ -109,6 +109,16 @@ func TestStepsOfOneCallSeeEachOthersCharges(t *testing.T) {
 	}
 }
 
+// wantNextCallPrompt ends w's delay, and checks that the calls still hanging do not hold up one on key.
+func wantNextCallPrompt(t *testing.T, l *ratelimit.Limiter, w *wire, key string) {
+	t.Helper()
+	w.latency.Store(0)
+	start := time.Now()
+	if exactly(t, l, key, 1); time.Since(start) > 2*time.Millisecond {
+		t.Errorf("the next call took %v, want at most 2ms", time.Since(start))
+	}
+}
+
 func TestABusyKeysCallThatHangsDoesNotHoldUpTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, w := virtualLimiter(t, redisstore.Config{}, ratelimit.PerHour(1000))
@@ -121,11 +131,7 @@ func TestABusyKeysCallThatHangsDoesNotHoldUpTheNext(t *testing.T) {
 		w.latency.Store(int64(time.Second))
 		wg.Go(func() { exactly(t, l, "busy", 1) })
 		synctest.Wait()
-		w.latency.Store(0)
-		start := time.Now()
-		if exactly(t, l, "busy", 1); time.Since(start) > 2*time.Millisecond {
-			t.Errorf("the next call took %v, want at most 2ms", time.Since(start))
-		}
+		wantNextCallPrompt(t, l, w, "busy")
 		wg.Wait()
 	})
 }
@@ -139,11 +145,7 @@ func TestCallsThatHangDoNotHoldUpTheNext(t *testing.T) {
 			wg.Go(func() { exactly(t, l, "slow", 1) })
 			synctest.Wait()
 		}
-		w.latency.Store(0)
-		start := time.Now()
-		if exactly(t, l, "next", 1); time.Since(start) > 2*time.Millisecond {
-			t.Errorf("the next call took %v, want at most 2ms", time.Since(start))
-		}
+		wantNextCallPrompt(t, l, w, "next")
 		wg.Wait()
 	})
 }
