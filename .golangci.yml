@@ -38,7 +38,7 @@ linters:
     depguard:
       rules:
         redis:
-          files: ["!$test", "!**/store/redisstore/**", "!**/internal/redistest/**", "!**/internal/consumer/frontdoor/**", "!**/example/**", "!**/bench/**"]
+          files: ["!$test", "!**/store/redisstore/**", "!**/internal/rig/redistest/**", "!**/internal/rig/consumer/frontdoor/**", "!**/example/**", "!**/bench/**"]
           deny:
             - {pkg: github.com/redis/go-redis, desc: only redisstore links go-redis}
             - {pkg: github.com/weir/weir/store/redisstore, desc: only the user's program chooses Redis}

@@ -15,8 +15,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/recordtest"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/recordtest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/store/memstore"
 	"github.com/weir/weir/store/redisstore"
 )

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/recordtest"
 	"github.com/weir/weir/internal/reqstate"
+	"github.com/weir/weir/internal/rig/recordtest"
 )
 
 const defaultLease = 15 * time.Second

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/recordtest"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/recordtest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )

@@ -17,8 +17,8 @@ import (
 	"github.com/alicebob/miniredis/v2"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/recordtest"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/recordtest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/store/memstore"
 	"github.com/weir/weir/store/redisstore"

@@ -15,7 +15,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/recordtest"
+	"github.com/weir/weir/internal/rig/recordtest"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/store/memstore"
 )

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store"

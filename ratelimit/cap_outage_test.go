@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"

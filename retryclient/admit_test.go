@@ -12,7 +12,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/retryclient/breaker"

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 )
 
 func TestMain(m *testing.M) {

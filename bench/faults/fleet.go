@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 )
 
 type crash int

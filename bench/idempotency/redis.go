@@ -14,7 +14,7 @@ import (
 
 	"github.com/weir/weir/bench/internal/compare"
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/store/redisstore"
 )
 

@@ -13,7 +13,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 )
 
 var (

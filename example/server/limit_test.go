@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/retryclient"
 )
 

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 )
 
 const noLimit = "1000000/s"

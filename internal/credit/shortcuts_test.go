@@ -5,7 +5,7 @@ import (
 
 	"github.com/weir/weir/internal/credit"
 	"github.com/weir/weir/internal/quota"
-	"github.com/weir/weir/internal/quota/quotatest"
+	"github.com/weir/weir/internal/rig/quotatest"
 )
 
 // Each test here stages one mistake that lets a fleet admit too much, and which

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weir/weir/internal/credit"
 	"github.com/weir/weir/internal/quota"
-	"github.com/weir/weir/internal/quota/quotatest"
+	"github.com/weir/weir/internal/rig/quotatest"
 )
 
 const (

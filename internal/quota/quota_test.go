@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/internal/quota"
-	"github.com/weir/weir/internal/quota/quotatest"
+	"github.com/weir/weir/internal/rig/quotatest"
 )
 
 const start = 1_800_000_000_000_000

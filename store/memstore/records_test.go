@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/recordtest"
+	"github.com/weir/weir/internal/rig/recordtest"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 	"github.com/weir/weir/store/storetest"

@@ -14,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/internal/quota"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/redisstore"

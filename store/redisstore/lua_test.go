@@ -13,8 +13,8 @@ import (
 
 	"github.com/weir/weir/internal/credit"
 	"github.com/weir/weir/internal/quota"
-	"github.com/weir/weir/internal/quota/quotatest"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/quotatest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/redisstore"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store/redisstore"
 	"github.com/weir/weir/store/storetest"

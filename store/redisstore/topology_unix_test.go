@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/rig/redistest"
 )
 
 func TestFrozenShardHoldsUpNoOtherShardsKeys(t *testing.T) {
