@@ -53,12 +53,6 @@ func (s *localLimits) charge(change store.SettleRequest, n int64) error {
 	return s.memory.Settle(context.Background(), change)
 }
 
-// A doubtful error is that of a store call which may still end either way.
-type doubtful interface {
-	error
-	IfNotApplied(func())
-}
-
 // take fills in d after the store's failure, and reports false if the memory had no room for the key.
 func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek bool, failure error) bool {
 	n, need := s.replicas(p.set), cost
@@ -86,7 +80,7 @@ func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek bo
 		if errors.Is(failure, store.ErrNotApplied) {
 			from = fromReplicaUnsent
 			s.fleet.Owe(change)
-		} else if doubt, ok := errors.AsType[doubtful](failure); ok {
+		} else if doubt, ok := errors.AsType[store.DoubtfulError](failure); ok {
 			doubt.IfNotApplied(func() { s.fleet.Owe(change) })
 		}
 	}
