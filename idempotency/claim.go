@@ -132,7 +132,7 @@ func (r *Runner) observe(ctx context.Context, operation string, began time.Time,
 		if r.failing.Load() && r.failing.CompareAndSwap(true, false) {
 			r.cfg.Logger.InfoContext(ctx, "idempotency: the store works again", "name", r.cfg.Name)
 		}
-	case errors.Is(err, store.ErrRecordsFull), errors.Is(err, store.ErrRecordUnreadable):
+	case isRefusal(err):
 		// The store still serves other keys, so its state would change with every call.
 		now, next := time.Now().Unix(), r.nextComplaint.Load()
 		if now >= next && r.nextComplaint.CompareAndSwap(next, now+60) {

@@ -59,6 +59,11 @@ type Config struct {
 	// cannot be set with AtMostOnce.
 	RunUnprotected bool
 
+	// RecordsMayBeLost accepts a store that is set up to lose records, after which
+	// a key runs again: a Redis that evicts or, under AtMostOnce, one with no
+	// append-only file. False returns ErrUnavailable, and the log names the mend.
+	RecordsMayBeLost bool
+
 	// Hooks receive every event, in this order. Nil means none.
 	Hooks []Hook
 

@@ -87,6 +87,7 @@ func (f *fleet) replica(cfg idempotency.Config) *replica {
 	if cfg.Timeout == 0 {
 		cfg.Timeout = time.Minute // a busy machine is no outage
 	}
+	cfg.RecordsMayBeLost = true // a test's Redis has no append-only file
 	cfg.Store, cfg.Logger = r.store, slog.New(slog.NewTextHandler(r, nil))
 	cfg.Hooks = append(cfg.Hooks, func(_ context.Context, e idempotency.Event) {
 		r.mu.Lock()

@@ -130,6 +130,7 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 
 	c := call{runner: r, claim: store.RecordClaim{
 		Key: key, Fingerprint: req.Fingerprint, Lease: r.cfg.Lease, TTL: r.cfg.TTL, AtMostOnce: r.cfg.AtMostOnce,
+		MayBeLost: r.cfg.RecordsMayBeLost,
 	}}
 	if len(r.cfg.Hooks) > 0 {
 		defer func() {
@@ -188,7 +189,12 @@ func (c *call) answer(record store.Record, err error) (Result, error) {
 
 // isOutage reports whether a claim failed with nothing learnt about its key.
 func isOutage(err error) bool {
-	return errors.Is(err, ErrUnavailable) && !errors.Is(err, store.ErrRecordsFull) && !errors.Is(err, store.ErrRecordUnreadable)
+	return errors.Is(err, ErrUnavailable) && !isRefusal(err)
+}
+
+// isRefusal reports whether err comes from a store that works, and has said no.
+func isRefusal(err error) bool {
+	return errors.Is(err, store.ErrRecordsFull) || errors.Is(err, store.ErrRecordUnreadable) || errors.Is(err, store.ErrRecordsAtRisk)
 }
 
 // expired reports whether the deadline that would bind the work has passed.

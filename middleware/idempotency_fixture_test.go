@@ -78,6 +78,7 @@ func (b *idemBed) serve(s idemSetup, handler http.HandlerFunc) *idemAPI {
 	a := &idemAPI{idemBed: b, faulty: &recordtest.Faulty{Watched: b.store}}
 	quiet := slog.New(slog.DiscardHandler)
 	s.runner.Name, s.runner.Store, s.runner.Timeout, s.runner.Logger = fmt.Sprint(b.Name(), b.apis), a.faulty, time.Minute, quiet
+	s.runner.RecordsMayBeLost = true // a test's Redis has no append-only file
 	if s.runner.MaxWait == 0 {
 		s.runner.MaxWait = time.Minute
 	}

@@ -95,6 +95,12 @@ var (
 	// ErrRecordUnreadable is wrapped by the error of a call that met a record
 	// that is damaged or of an unknown version. Such a record is left as it is.
 	ErrRecordUnreadable = errors.New("the record is damaged or of an unknown version")
+
+	// ErrRecordsAtRisk is wrapped, with ErrNotApplied, by the error of a claim
+	// that a back end refuses because it is set up to lose records: it evicts them,
+	// or, for a claim with AtMostOnce, would not keep them through a restart. The
+	// error's text names the mend. A claim with MayBeLost is never refused so.
+	ErrRecordsAtRisk = errors.New("the store may lose records")
 )
 
 // A RecordKey names a record. It is a digest of a runner's name, a scope and an
@@ -116,6 +122,11 @@ type RecordClaim struct {
 	TTL time.Duration
 	// AtMostOnce makes a failed or lapsed record unknown instead of claiming it.
 	AtMostOnce bool
+	// MayBeLost accepts a back end that is set up to lose records.
+	MayBeLost bool
+	// Scope is the same in all claims of one runner and scope in this process, so
+	// that a back end can share its room fairly. Zero belongs to no scope.
+	Scope uint64
 
 	_ [0]func()
 }
@@ -136,6 +147,9 @@ type Record struct {
 	ExpiresIn time.Duration
 	// Result is what a done record was completed with.
 	Result string
+	// LostAt is when the back end last found that it had lost records, by this
+	// process's clock, or zero. ClaimRecord sets it, to one value for one loss.
+	LostAt time.Time
 
 	_ [0]func()
 }
