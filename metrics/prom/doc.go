@@ -11,9 +11,6 @@
 //		Hooks:  []ratelimit.Hook{m.ObserveLimit},
 //	})
 //
-// Labels hold only names that the program gave and Weir's own fixed words:
-// never a key, a scope, a path or an error's text, and a host only if
-// [Config].Targets lists it. So no client can add a series.
-//
+// Those methods come from [metrics.Observer], which says what labels can hold.
 // docs/metrics.md lists the metrics, and docs/alerts.yaml has alerting rules.
 package prom

@@ -1,12 +1,9 @@
 package prom
 
 import (
-	"slices"
-	"strings"
-	"sync"
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/metrics"
 )
 
 // Config configures Metrics. The zero value is ready to use.
@@ -20,33 +17,17 @@ type Config struct {
 	_ [0]func()
 }
 
-// Metrics is a prometheus.Collector of everything that it observes and
-// watches. It is safe for concurrent use. Make one with [New].
+// Metrics is a prometheus.Collector of everything that its Observer observes
+// and watches. It is safe for concurrent use. Make one with [New].
 type Metrics struct {
-	collectors []prometheus.Collector
-	listed     []string
-
-	store       storeMetrics
-	limits      limitMetrics
-	caps        capMetrics
-	idempotency idempotencyMetrics
-	shed        shedMetrics
-	client      clientMetrics
-	policy      policyMetrics
-	watched     watchList
+	*metrics.Observer
+	collectors collectors
 }
 
 // New returns Metrics that are not yet registered.
 func New(cfg Config) *Metrics {
-	m := &Metrics{listed: slices.Clone(cfg.Targets)}
-	m.initStore()
-	m.initLimits()
-	m.initCaps()
-	m.initIdempotency()
-	m.initShed()
-	m.initClient()
-	m.initPolicy()
-	m.initWatched()
+	m := new(Metrics)
+	m.Observer = metrics.NewObserver(&m.collectors, cfg.Targets)
 	return m
 }
 
@@ -64,80 +45,50 @@ func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-func (m *Metrics) counter(name, help string, labels ...string) *prometheus.CounterVec {
-	v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
-	m.collectors = append(m.collectors, v)
-	return v
+// collectors is a metrics.Backend.
+type collectors []prometheus.Collector
+
+type family[S any] func(values ...string) S
+
+func (f family[S]) With(values ...string) S { return f(values...) }
+
+func (c *collectors) Counter(d metrics.Desc) metrics.Family[metrics.Counter] {
+	v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: d.Name, Help: d.Help}, d.Labels)
+	*c = append(*c, v)
+	return family[metrics.Counter](func(values ...string) metrics.Counter { return v.WithLabelValues(values...) })
 }
 
-func (m *Metrics) gauge(name, help string, labels ...string) *prometheus.GaugeVec {
-	v := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
-	m.collectors = append(m.collectors, v)
-	return v
+func (c *collectors) Gauge(d metrics.Desc) metrics.Family[metrics.Gauge] {
+	v := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: d.Name, Help: d.Help}, d.Labels)
+	*c = append(*c, v)
+	return family[metrics.Gauge](func(values ...string) metrics.Gauge { return v.WithLabelValues(values...) })
 }
 
-func (m *Metrics) histogram(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-	v := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
-	m.collectors = append(m.collectors, v)
-	return v
+func (c *collectors) Histogram(d metrics.Desc, buckets []float64) metrics.Family[metrics.Histogram] {
+	v := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: d.Name, Help: d.Help, Buckets: buckets}, d.Labels)
+	*c = append(*c, v)
+	return family[metrics.Histogram](func(values ...string) metrics.Histogram { return v.WithLabelValues(values...) })
 }
 
-func waitBuckets() []float64 { return []float64{.001, .005, .025, .1, .25, .5, 1, 2.5, 10, 60} }
-
-const (
-	other    = "other"
-	maxNames = 1000
-)
-
-// names bounds the values of one label, since a policy file or SetTargets can
-// bring new ones for as long as the process runs.
-type names struct {
-	// create makes a name's series at zero. Without that, increase() would miss
-	// the first of a rare event, which is the one to alert on.
-	create func(label string)
-
-	mu     sync.Mutex // held to add a name
-	labels sync.Map
-	count  int
+func (c *collectors) WatchCounter(d metrics.Desc, read metrics.Reader) {
+	*c = append(*c, watched{prometheus.NewDesc(d.Name, d.Help, d.Labels, nil), prometheus.CounterValue, read})
 }
 
-// label returns name as a label's value, or "other" past maxNames.
-func (n *names) label(name string) string {
-	if label, ok := n.labels.Load(name); ok {
-		return label.(string)
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.count >= maxNames {
-		return other
-	}
-	label := validLabel(name)
-	if _, known := n.labels.LoadOrStore(name, label); !known {
-		n.count++
-		n.create(label)
-	}
-	return label
+func (c *collectors) WatchGauge(d metrics.Desc, read metrics.Reader) {
+	*c = append(*c, watched{prometheus.NewDesc(d.Name, d.Help, d.Labels, nil), prometheus.GaugeValue, read})
 }
 
-// validLabel mends text on which the Prometheus client would panic.
-func validLabel(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
-
-type storeMetrics struct {
-	latency *prometheus.HistogramVec
-	errors  *prometheus.CounterVec
+// watched collects a metric that is read at each scrape.
+type watched struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+	read metrics.Reader
 }
 
-func (m *Metrics) initStore() {
-	m.store = storeMetrics{
-		latency: m.histogram("weir_store_call_duration_seconds", "Time that calls to the store took, failed ones included.",
-			[]float64{.0001, .0005, .001, .0025, .005, .01, .025, .05, .25, 1}, "component", "name"),
-		errors: m.counter("weir_store_errors_total", "Calls to the store that failed or timed out.", "component", "name"),
-	}
-}
+func (w watched) Describe(ch chan<- *prometheus.Desc) { ch <- w.desc }
 
-func (s storeMetrics) observe(component, name string, took time.Duration, err error) {
-	s.latency.WithLabelValues(component, name).Observe(took.Seconds())
-	if err != nil {
-		s.errors.WithLabelValues(component, name).Inc()
-	}
+func (w watched) Collect(ch chan<- prometheus.Metric) {
+	w.read(func(value float64, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(w.desc, w.kind, value, labels...)
+	})
 }

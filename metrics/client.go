@@ -1,11 +1,9 @@
-package prom
+package metrics
 
 import (
 	"context"
 	"net/http"
 	"slices"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/retryclient/breaker"
@@ -14,14 +12,14 @@ import (
 
 type clientMetrics struct {
 	names                                            names
-	attempts, retries, stops, failOvers, lastResorts *prometheus.CounterVec
-	latency, held                                    *prometheus.HistogramVec
+	attempts, retries, stops, failOvers, lastResorts Family[Counter]
+	latency, held                                    Family[Histogram]
 
-	breakers *prometheus.GaugeVec
-	changes  *prometheus.CounterVec
+	breakers Family[Gauge]
+	changes  Family[Counter]
 }
 
-func (m *Metrics) initClient() {
+func (m *Observer) initClient() {
 	c := &m.client
 	c.attempts = m.counter("weir_client_attempts_total", "Attempts that retryclient made, by their result.", "target", "result")
 	c.retries = m.counter("weir_client_retries_total", "Retries that retryclient began to wait for.", "target")
@@ -31,15 +29,15 @@ func (m *Metrics) initClient() {
 	c.latency = m.histogram("weir_client_attempt_duration_seconds", "Time that attempts took, up to the response's headers.", waitBuckets(), "target")
 	c.held = m.histogram("weir_client_hold_seconds", "Time that attempts were held for quota or a slot, of those that were.", waitBuckets(), "target")
 	c.names.create = func(name string) {
-		c.retries.WithLabelValues(name)
-		c.stops.WithLabelValues(name, retryclient.ReasonBudgetSpent.String())
+		c.retries.With(name)
+		c.stops.With(name, retryclient.ReasonBudgetSpent.String())
 	}
 
 	c.breakers = m.gauge("weir_breakers", "Breakers that are open or half-open. The rest are closed.", "target", "kind", "state")
 	c.changes = m.counter("weir_breaker_changes_total", "Changes of breakers, by the new state.", "target", "kind", "state")
 }
 
-func (m *Metrics) ifListed(name string) string {
+func (m *Observer) ifListed(name string) string {
 	if slices.Contains(m.listed, name) {
 		return validLabel(name)
 	}
@@ -47,7 +45,7 @@ func (m *Metrics) ifListed(name string) string {
 }
 
 // ObserveClient is a [retryclient.Hook].
-func (m *Metrics) ObserveClient(_ context.Context, e retryclient.Event) {
+func (m *Observer) ObserveClient(_ context.Context, e retryclient.Event) {
 	c, target := &m.client, e.Target
 	if target == "" {
 		target = m.ifListed(e.Host)
@@ -55,31 +53,31 @@ func (m *Metrics) ObserveClient(_ context.Context, e retryclient.Event) {
 	target = c.names.label(target)
 	switch e.Kind {
 	case retryclient.KindAttempt:
-		c.attempts.WithLabelValues(target, resultOf(e.Status)).Inc()
-		c.latency.WithLabelValues(target).Observe(e.Duration.Seconds())
+		c.attempts.With(target, resultOf(e.Status)).Inc()
+		c.latency.With(target).Observe(e.Duration.Seconds())
 	case retryclient.KindRetry:
-		c.retries.WithLabelValues(target).Inc()
+		c.retries.With(target).Inc()
 	case retryclient.KindHold:
-		c.held.WithLabelValues(target).Observe(e.Duration.Seconds())
+		c.held.With(target).Observe(e.Duration.Seconds())
 	case retryclient.KindStop:
-		c.stops.WithLabelValues(target, e.Reason.String()).Inc()
+		c.stops.With(target, e.Reason.String()).Inc()
 	case retryclient.KindFailOver:
-		c.failOvers.WithLabelValues(target).Inc()
+		c.failOvers.With(target).Inc()
 	case retryclient.KindLastResort:
-		c.lastResorts.WithLabelValues(target).Inc()
+		c.lastResorts.With(target).Inc()
 	}
 }
 
 // ObserveRetry returns a [retry.Hook] that counts retries and stops as
-// [Metrics.ObserveClient] does, with name as the target.
-func (m *Metrics) ObserveRetry(name string) retry.Hook {
+// [Observer.ObserveClient] does, with name as the target.
+func (m *Observer) ObserveRetry(name string) retry.Hook {
 	c := &m.client
 	name = c.names.label(name)
 	return func(_ context.Context, e retry.Event) {
 		if e.Reason == "" {
-			c.retries.WithLabelValues(name).Inc()
+			c.retries.With(name).Inc()
 		} else {
-			c.stops.WithLabelValues(name, e.Reason.String()).Inc()
+			c.stops.With(name, e.Reason.String()).Inc()
 		}
 	}
 }
@@ -98,17 +96,17 @@ func resultOf(status int) string {
 }
 
 // ObserveBreaker is a [breaker.Hook].
-func (m *Metrics) ObserveBreaker(_ context.Context, e breaker.Event) {
+func (m *Observer) ObserveBreaker(_ context.Context, e breaker.Event) {
 	c, target, kind := &m.client, m.ifListed(e.Name), "target"
 	if e.IsProvider {
 		kind = "provider"
 	}
-	c.changes.WithLabelValues(target, kind, e.To.String()).Inc()
+	c.changes.With(target, kind, e.To.String()).Inc()
 	// Events can arrive out of order, which sums survive and setting a state would not.
 	if e.From != breaker.Closed {
-		c.breakers.WithLabelValues(target, kind, e.From.String()).Dec()
+		c.breakers.With(target, kind, e.From.String()).Dec()
 	}
 	if e.To != breaker.Closed {
-		c.breakers.WithLabelValues(target, kind, e.To.String()).Inc()
+		c.breakers.With(target, kind, e.To.String()).Inc()
 	}
 }

@@ -1,20 +1,18 @@
-package prom
+package metrics
 
 import (
 	"context"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weir/weir/idempotency"
 )
 
 type idempotencyMetrics struct {
 	names                    names
-	requests, reruns, losses *prometheus.CounterVec
-	wait                     *prometheus.HistogramVec
+	requests, reruns, losses Family[Counter]
+	wait                     Family[Histogram]
 }
 
-func (m *Metrics) initIdempotency() {
+func (m *Observer) initIdempotency() {
 	i := &m.idempotency
 	i.requests = m.counter("weir_idempotency_requests_total", "Requests with an idempotency key, by how they ended.", "runner", "outcome")
 	i.reruns = m.counter("weir_idempotency_reruns_total", "Runs of a key whose earlier run failed or died.", "runner")
@@ -26,33 +24,33 @@ func (m *Metrics) initIdempotency() {
 			idempotency.OutcomeReplayed, idempotency.OutcomeMismatch, idempotency.OutcomeInProgress, idempotency.OutcomeUnknown,
 			idempotency.OutcomeUnavailable, idempotency.OutcomeExpired,
 		} {
-			i.requests.WithLabelValues(name, outcome.String())
+			i.requests.With(name, outcome.String())
 		}
-		i.reruns.WithLabelValues(name)
-		i.losses.WithLabelValues(name, "lease")
-		i.losses.WithLabelValues(name, "result")
-		m.store.errors.WithLabelValues("idempotency", name)
+		i.reruns.With(name)
+		i.losses.With(name, "lease")
+		i.losses.With(name, "result")
+		m.store.errors.With("idempotency", name)
 	}
 }
 
 // ObserveIdempotency is an [idempotency.Hook].
-func (m *Metrics) ObserveIdempotency(_ context.Context, e idempotency.Event) {
+func (m *Observer) ObserveIdempotency(_ context.Context, e idempotency.Event) {
 	i := &m.idempotency
 	name := i.names.label(e.Name)
 	switch e.Kind {
 	case idempotency.KindOutcome:
-		i.requests.WithLabelValues(name, e.Outcome.String()).Inc()
+		i.requests.With(name, e.Outcome.String()).Inc()
 		if e.Waited > 0 {
-			i.wait.WithLabelValues(name).Observe(e.Waited.Seconds())
+			i.wait.With(name).Observe(e.Waited.Seconds())
 		}
 		if e.Attempt > 1 {
-			i.reruns.WithLabelValues(name).Inc()
+			i.reruns.With(name).Inc()
 		}
 	case idempotency.KindStoreCall:
 		m.store.observe("idempotency", name, e.StoreTime, e.StoreErr)
 	case idempotency.KindLeaseLost:
-		i.losses.WithLabelValues(name, "lease").Inc()
+		i.losses.With(name, "lease").Inc()
 	case idempotency.KindResultLost:
-		i.losses.WithLabelValues(name, "result").Inc()
+		i.losses.With(name, "result").Inc()
 	}
 }

@@ -1,21 +1,19 @@
-package prom
+package metrics
 
 import (
 	"context"
 	"strconv"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/weir/weir/ratelimit"
 )
 
 // decisions counts the requests of limiters, or of caps.
-type decisions struct{ *prometheus.CounterVec }
+type decisions struct{ Family[Counter] }
 
 func (d decisions) create(name string) {
 	for _, outcome := range []ratelimit.Outcome{ratelimit.OutcomeAllowed, ratelimit.OutcomeRefused, ratelimit.OutcomeError} {
-		d.WithLabelValues(name, outcome.String(), "false", "false")
-		d.WithLabelValues(name, outcome.String(), "false", "true")
+		d.With(name, outcome.String(), "false", "false")
+		d.With(name, outcome.String(), "false", "true")
 	}
 }
 
@@ -24,34 +22,34 @@ func (d decisions) count(name string, outcome ratelimit.Outcome, shadow, degrade
 	if outcome != ratelimit.OutcomeAllowed && outcome != ratelimit.OutcomeRefused && outcome != ratelimit.OutcomeError {
 		return false
 	}
-	d.WithLabelValues(name, outcome.String(), strconv.FormatBool(shadow), strconv.FormatBool(degraded)).Inc()
+	d.With(name, outcome.String(), strconv.FormatBool(shadow), strconv.FormatBool(degraded)).Inc()
 	return true
 }
 
 type limitMetrics struct {
 	names     names
 	decisions decisions
-	delays    *prometheus.CounterVec
+	delays    Family[Counter]
 }
 
-func (m *Metrics) initLimits() {
+func (m *Observer) initLimits() {
 	l := &m.limits
-	l.decisions.CounterVec = m.counter("weir_ratelimit_decisions_total", "Requests that a rate limiter decided.",
+	l.decisions.Family = m.counter("weir_ratelimit_decisions_total", "Requests that a rate limiter decided.",
 		"limiter", "outcome", "shadow", "degraded")
 	l.delays = m.counter("weir_ratelimit_delays_total", "Times that a waiting request was told to wait on.", "limiter")
 	l.names.create = func(name string) {
 		l.decisions.create(name)
-		m.store.errors.WithLabelValues("ratelimit", name)
+		m.store.errors.With("ratelimit", name)
 	}
 }
 
 // ObserveLimit is a [ratelimit.Hook].
-func (m *Metrics) ObserveLimit(_ context.Context, e ratelimit.Event) {
+func (m *Observer) ObserveLimit(_ context.Context, e ratelimit.Event) {
 	l := &m.limits
 	name := l.names.label(e.Name)
 	l.decisions.count(name, e.Outcome, e.Shadow, e.Degraded)
 	if e.Outcome == ratelimit.OutcomeDelayed {
-		l.delays.WithLabelValues(name).Inc()
+		l.delays.With(name).Inc()
 	}
 	if e.StoreCalled {
 		m.store.observe("ratelimit", name, e.StoreTime, e.StoreErr)
@@ -61,39 +59,39 @@ func (m *Metrics) ObserveLimit(_ context.Context, e ratelimit.Event) {
 type capMetrics struct {
 	names     names
 	decisions decisions
-	held      *prometheus.GaugeVec
-	wait      *prometheus.HistogramVec
-	lapses    *prometheus.CounterVec
+	held      Family[Gauge]
+	wait      Family[Histogram]
+	lapses    Family[Counter]
 }
 
-func (m *Metrics) initCaps() {
+func (m *Observer) initCaps() {
 	c := &m.caps
-	c.decisions.CounterVec = m.counter("weir_cap_decisions_total", "Requests that a concurrency cap decided.",
+	c.decisions.Family = m.counter("weir_cap_decisions_total", "Requests that a concurrency cap decided.",
 		"cap", "outcome", "shadow", "degraded")
 	c.held = m.gauge("weir_cap_slots", "Slots that this process holds.", "cap")
 	c.wait = m.histogram("weir_cap_wait_seconds", "Time that requests waited for a slot, of those that waited.", waitBuckets(), "cap")
 	c.lapses = m.counter("weir_cap_lapses_total", "Slots in use that the store no longer had.", "cap")
 	c.names.create = func(name string) {
 		c.decisions.create(name)
-		c.lapses.WithLabelValues(name)
-		m.store.errors.WithLabelValues("cap", name)
+		c.lapses.With(name)
+		m.store.errors.With("cap", name)
 	}
 }
 
 // ObserveCap is a [ratelimit.CapHook].
-func (m *Metrics) ObserveCap(_ context.Context, e ratelimit.CapEvent) {
+func (m *Observer) ObserveCap(_ context.Context, e ratelimit.CapEvent) {
 	c := &m.caps
 	name := c.names.label(e.Name)
 	if c.decisions.count(name, e.Outcome, e.Shadow, e.Degraded) && e.Waited > 0 {
-		c.wait.WithLabelValues(name).Observe(e.Waited.Seconds())
+		c.wait.With(name).Observe(e.Waited.Seconds())
 	}
 	switch e.Outcome {
 	case ratelimit.OutcomeAllowed:
-		c.held.WithLabelValues(name).Inc()
+		c.held.With(name).Inc()
 	case ratelimit.OutcomeReleased:
-		c.held.WithLabelValues(name).Dec()
+		c.held.With(name).Dec()
 	case ratelimit.OutcomeLapsed:
-		c.lapses.WithLabelValues(name).Inc()
+		c.lapses.With(name).Inc()
 	}
 	if e.StoreCalled {
 		m.store.observe("cap", name, e.StoreTime, e.StoreErr)
@@ -102,30 +100,30 @@ func (m *Metrics) ObserveCap(_ context.Context, e ratelimit.CapEvent) {
 
 type policyMetrics struct {
 	names  names
-	events *prometheus.CounterVec
-	whole  *prometheus.GaugeVec
+	events Family[Counter]
+	whole  Family[Gauge]
 }
 
-func (m *Metrics) initPolicy() {
+func (m *Observer) initPolicy() {
 	p := &m.policy
 	p.events = m.counter("weir_policy_events_total", "Loads of a policy file, and requests that the policy itself refused.", "policy", "outcome")
 	p.whole = m.gauge("weir_policy_last_load_successful", "1 if the last read of the policy file found no problem, and 0 if it did.", "policy")
-	p.names.create = func(name string) { p.events.WithLabelValues(name, "unknown_plan") }
+	p.names.create = func(name string) { p.events.With(name, "unknown_plan") }
 }
 
 // ObservePolicy counts a policy.Event, given its Name and its Outcome's String.
 // It does not take the event itself, so that this package links no YAML.
-func (m *Metrics) ObservePolicy(name, outcome string) {
+func (m *Observer) ObservePolicy(name, outcome string) {
 	p := &m.policy
 	name = p.names.label(name)
 	switch outcome {
 	case "loaded":
-		p.whole.WithLabelValues(name).Set(1)
+		p.whole.With(name).Set(1)
 	case "partly_loaded", "not_loaded":
-		p.whole.WithLabelValues(name).Set(0)
+		p.whole.With(name).Set(0)
 	case "killed", "unknown_plan":
 	default:
 		outcome = other
 	}
-	p.events.WithLabelValues(name, outcome).Inc()
+	p.events.With(name, outcome).Inc()
 }

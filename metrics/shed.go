@@ -1,38 +1,36 @@
-package prom
+package metrics
 
 import (
 	"context"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weir/weir/ratelimit/shed"
 )
 
 type shedMetrics struct {
 	names    names
-	requests *prometheus.CounterVec
-	wait     *prometheus.HistogramVec
+	requests Family[Counter]
+	wait     Family[Histogram]
 }
 
-func (m *Metrics) initShed() {
+func (m *Observer) initShed() {
 	s := &m.shed
 	s.requests = m.counter("weir_shed_requests_total", "Requests that a Shedder admitted or refused.", "shedder", "priority", "outcome")
 	s.wait = m.histogram("weir_shed_wait_seconds", "Time that admitted requests waited for a slot.", waitBuckets(), "shedder")
 	s.names.create = func(name string) {
 		for priority := shed.PriorityLow; priority <= shed.PriorityCritical; priority++ {
 			for _, outcome := range []shed.Outcome{shed.OutcomeAdmitted, shed.OutcomeQueueFull, shed.OutcomeTimedOut, shed.OutcomeAbandoned} {
-				s.requests.WithLabelValues(name, priority.String(), outcome.String())
+				s.requests.With(name, priority.String(), outcome.String())
 			}
 		}
 	}
 }
 
-// ObserveShed is a [shed.Hook]. For the limit and the queue, call [Metrics.WatchShedder] too.
-func (m *Metrics) ObserveShed(_ context.Context, e shed.Event) {
+// ObserveShed is a [shed.Hook]. For the limit and the queue, call [Observer.WatchShedder] too.
+func (m *Observer) ObserveShed(_ context.Context, e shed.Event) {
 	s := &m.shed
 	name := s.names.label(e.Name)
-	s.requests.WithLabelValues(name, e.Priority.String(), e.Outcome.String()).Inc()
+	s.requests.With(name, e.Priority.String(), e.Outcome.String()).Inc()
 	if e.Outcome == shed.OutcomeAdmitted {
-		s.wait.WithLabelValues(name).Observe(e.Waited.Seconds())
+		s.wait.With(name).Observe(e.Waited.Seconds())
 	}
 }
