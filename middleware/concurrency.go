@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/weir/weir/internal/refusal"
 	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/ratelimit"
 )
@@ -74,22 +75,22 @@ func (g *capGate) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	}
 	slot, err := g.acquire(r)
 	defer slot.Release()
-	var refusal *Error
+	var refused *Error
 	switch {
 	case slot.Allowed:
 	case slot.Unavailable():
-		refusal = limitUnavailable(slot.RetryAfter)
+		refused = limitUnavailable(slot.RetryAfter)
 	case slot.RetryAfter > 0:
-		refusal = &Error{Status: http.StatusTooManyRequests, Code: "concurrency_limited", RetryAfter: slot.RetryAfter,
+		refused = &Error{Status: http.StatusTooManyRequests, Code: "concurrency_limited", RetryAfter: slot.RetryAfter,
 			Message: fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", slot.Max)}
 	case err != nil && !errors.Is(err, ratelimit.ErrCostTooHigh):
-		refusal = g.faults.public(r, err)
+		refused = g.faults.public(r, err)
 	case !g.Shadow:
 		refuseForGood(g.ErrorWriter, w, r, "concurrency_limited", "The concurrency limit is 0, so waiting will not help.")
 		return
 	}
-	if refusal != nil && !g.Shadow {
-		g.ErrorWriter.refuse(w, r, refusal)
+	if refused != nil && !g.Shadow {
+		refusal.Before(g.ErrorWriter, w, r, refused)
 		return
 	}
 	next.ServeHTTP(w, r)

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/relay"
 	"github.com/weir/weir/internal/reqstate"
 )
 
@@ -49,31 +51,29 @@ func Deadline(budget time.Duration, cfg DeadlineConfig) func(http.Handler) http.
 			if ctx.Value(timeoutReadKey{}) == nil {
 				ctx = context.WithValue(ctx, timeoutReadKey{}, true)
 				if _, detached := idempotency.AttemptFrom(ctx); !cfg.IgnoreHeaders && !detached {
-					var refusal *Error
-					if asked, refusal = askedTimeout(r.Header, budget); refusal != nil {
-						cfg.ErrorWriter.refuse(w, r, refusal)
+					var invalid *Error
+					if asked, invalid = askedTimeout(r.Header, budget); invalid != nil {
+						refusal.Before(cfg.ErrorWriter, w, r, invalid)
 						return
 					}
 				}
 			}
 			ctx, cancel := withBudget(ctx, budget, asked)
 			defer cancel()
-			if !pastDeadline(ctx) {
-				watcher := serveWatched(ctx, next, w, r)
-				if watcher.status != 0 || !pastDeadline(ctx) {
-					return
-				}
-				w = watcher
+			late := Error{Status: http.StatusGatewayTimeout, Code: "deadline_exceeded", Message: "The request ran out of time."}
+			if pastDeadline(ctx) {
+				refusal.Before(cfg.ErrorWriter, w, r, &late)
+				return
 			}
-			// These described the answer that the handler did not finish.
-			for _, name := range []string{"Content-Encoding", "Content-Disposition", "Content-Range", "Etag", "Last-Modified", "Location"} {
-				delete(w.Header(), name)
+			ctx, retriesSpent := reqstate.TrackRetries(ctx)
+			if relay.Watch(ctx, next, w, r) != 0 || !pastDeadline(ctx) {
+				return
 			}
-			cfg.ErrorWriter.refuse(w, r, &Error{
-				Status:  http.StatusGatewayTimeout,
-				Code:    "deadline_exceeded",
-				Message: "The request ran out of time.",
-			})
+			delete(w.Header(), "Content-Encoding")
+			if retriesSpent.Load() {
+				w.Header().Set("X-Should-Retry", "false")
+			}
+			refusal.After(cfg.ErrorWriter, w, r, &late)
 		})
 	}
 }

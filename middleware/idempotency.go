@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/refusal"
 )
 
 // IdempotencyConfig configures [Idempotency].
@@ -207,7 +208,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 	switch {
 	case rec != nil && rec.gaveUp != nil:
 		rec.outer.restore(w.Header())
-		h.refuseRun(w, r, rec.gaveUp)
+		refusal.After(h.cfg.ErrorWriter, w, r, h.runError(w, rec.gaveUp))
 	case rec != nil:
 		rec.finish()
 	case err != nil:
@@ -227,6 +228,10 @@ func removeUploads(copied, original *http.Request) {
 
 // refuseRun answers a request that has no response, for one of the Runner's reasons.
 func (h *idempotentHandler) refuseRun(w http.ResponseWriter, r *http.Request, err error) {
+	refusal.Before(h.cfg.ErrorWriter, w, r, h.runError(w, err))
+}
+
+func (h *idempotentHandler) runError(w http.ResponseWriter, err error) *Error {
 	var e Error
 	switch {
 	case errors.Is(err, idempotency.ErrMismatch):
@@ -246,7 +251,7 @@ func (h *idempotentHandler) refuseRun(w http.ResponseWriter, r *http.Request, er
 		e = Error{Status: http.StatusServiceUnavailable, Code: "idempotency_unavailable", RetryAfter: time.Second,
 			Message: "The server cannot keep track of the request just now. Retry with the same " + h.cfg.Header + "."}
 	}
-	h.cfg.ErrorWriter.refuse(w, r, &e)
+	return &e
 }
 
 // refuseFor answers with an error that a user's function may have returned.
@@ -254,9 +259,9 @@ func (h *idempotentHandler) refuseFor(w http.ResponseWriter, r *http.Request, do
 	if _, public := errors.AsType[*Error](err); !public {
 		h.cfg.Logger.ErrorContext(r.Context(), "middleware: Idempotency failed while "+doing, "error", err)
 	}
-	h.cfg.ErrorWriter.refuse(w, r, publicError(err))
+	refusal.Before(h.cfg.ErrorWriter, w, r, refusal.Public(err))
 }
 
 func (h *idempotentHandler) refuse(w http.ResponseWriter, r *http.Request, status int, code, message string) {
-	h.cfg.ErrorWriter.refuse(w, r, &Error{Status: status, Code: code, Message: message})
+	refusal.Before(h.cfg.ErrorWriter, w, r, &Error{Status: status, Code: code, Message: message})
 }

@@ -15,6 +15,11 @@ func missingKey(message string) *Error {
 	return &Error{Status: http.StatusBadRequest, Code: codeMissingKey, Message: message}
 }
 
+// A KeyFunc says whose request this is. To refuse the request with a status of
+// its own, it returns an [*Error]. Any other error gives 500, and its text
+// stays out of the response.
+type KeyFunc func(*http.Request) (string, error)
+
 // required calls key, and refuses an empty key so that nobody shares it.
 func (key KeyFunc) required(r *http.Request) (string, error) {
 	k, err := key(r)

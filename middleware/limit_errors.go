@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/refusal"
 	"github.com/weir/weir/ratelimit"
 )
 
@@ -20,7 +21,7 @@ func limitUnavailable(wait time.Duration) *Error {
 // refuseForGood sends a 429 that no wait can help, and tells SDKs not to retry it.
 func refuseForGood(write ErrorWriter, w http.ResponseWriter, r *http.Request, code, message string) {
 	w.Header().Set("X-Should-Retry", "false")
-	write.refuse(w, r, &Error{Status: http.StatusTooManyRequests, Code: code, Message: message})
+	refusal.Before(write, w, r, &Error{Status: http.StatusTooManyRequests, Code: code, Message: message})
 }
 
 // A faultLog takes the errors that kept a limiter or a cap from deciding.
@@ -45,7 +46,7 @@ func (f *faultLog) public(r *http.Request, err error) *Error {
 	if errors.Is(err, ratelimit.ErrNoLimits) {
 		return limitUnavailable(0)
 	}
-	return publicError(err)
+	return refusal.Public(err)
 }
 
 // report logs at most one line a second, since clients set the pace.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/refusal"
 	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/ratelimit"
 )
@@ -96,7 +97,7 @@ type rateGate struct {
 	limiter *ratelimit.Limiter
 	faults  *faultLog
 	fields  headers.Writer
-	limited *errorReply // the default 429, made once because a flood is all 429s
+	limited *refusal.Prepared // the default 429, made once because a flood is all 429s
 }
 
 func newRateGate(caller string, limiter *ratelimit.Limiter, cfg RateLimitConfig) *rateGate {
@@ -110,7 +111,7 @@ func newRateGate(caller string, limiter *ratelimit.Limiter, cfg RateLimitConfig)
 		cfg.Key = ByIP(IPConfig{Logger: cfg.Logger})
 	}
 	return &rateGate{
-		RateLimitConfig: cfg, limiter: limiter, limited: rateLimited(0).problem(),
+		RateLimitConfig: cfg, limiter: limiter, limited: refusal.Prepare(*rateLimited(0)),
 		faults: &faultLog{log: cfg.Logger, name: limiter.Name()}, fields: headers.Writer{Style: cfg.Headers},
 	}
 }

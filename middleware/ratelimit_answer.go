@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/refusal"
 	"github.com/weir/weir/ratelimit"
 )
 
@@ -31,7 +32,7 @@ func (g *rateGate) answer(w http.ResponseWriter, r *http.Request, d *ratelimit.D
 	if err != nil && (d.Allowed || !counted && !d.Unavailable()) {
 		e := g.faults.public(r, err)
 		if !g.Shadow {
-			g.ErrorWriter.refuse(w, r, e)
+			refusal.Before(g.ErrorWriter, w, r, e)
 		}
 		return g.Shadow
 	}
@@ -50,13 +51,9 @@ func (g *rateGate) answer(w http.ResponseWriter, r *http.Request, d *ratelimit.D
 func (g *rateGate) refuse(w http.ResponseWriter, r *http.Request, d *ratelimit.Decision, limit *ratelimit.Limit, err error) {
 	switch {
 	case d.Unavailable():
-		g.ErrorWriter.refuse(w, r, limitUnavailable(d.RetryAfter))
-	case d.RetryAfter > 0 && g.ErrorWriter == nil:
-		// No cache may store a 429 (RFC 6585, section 4), and the body is fixed
-		// text, so it needs neither of the headers that WriteProblem adds.
-		g.limited.send(w, w.Header())
+		refusal.Before(g.ErrorWriter, w, r, limitUnavailable(d.RetryAfter))
 	case d.RetryAfter > 0:
-		g.ErrorWriter.refuse(w, r, rateLimited(d.RetryAfter))
+		g.limited.Before(g.ErrorWriter, w, r, d.RetryAfter)
 	case errors.Is(err, ratelimit.ErrCostTooHigh) && limit.Count > 0:
 		refuseForGood(g.ErrorWriter, w, r, "cost_too_high",
 			fmt.Sprintf("The request costs more than the limit's capacity of %d, so waiting will not help.", limit.Capacity()))

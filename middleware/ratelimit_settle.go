@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/weir/weir/internal/relay"
 	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/ratelimit"
 )
@@ -47,7 +48,7 @@ func (g *rateGate) serveAndSettle(next http.Handler, w http.ResponseWriter, r *h
 		}
 	}()
 
-	status := serveWatched(ctx, next, w, r).status
+	status := relay.Watch(ctx, next, w, r)
 	// A handler that gave up looks like an empty 200, and hanging up must earn no refund.
 	if gaveUp := status == 0 && ctx.Err() != nil; g.CountStatus != nil && !gaveUp && !g.CountStatus(cmp.Or(status, http.StatusOK)) {
 		cost = 0

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/relay"
 	"github.com/weir/weir/ratelimit/shed"
 )
 
@@ -56,7 +58,7 @@ func Shed(s *shed.Shedder, cfg ShedConfig) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if cfg.Skip != nil && cfg.Skip(r) {
-				serveWatched(r.Context(), next, w, r)
+				relay.Watch(r.Context(), next, w, r)
 				return
 			}
 			priority := shed.PriorityNormal
@@ -64,13 +66,13 @@ func Shed(s *shed.Shedder, cfg ShedConfig) func(http.Handler) http.Handler {
 				priority = cfg.Priority(r)
 			}
 			err := s.Do(r.Context(), priority, func(ctx context.Context) error {
-				if status := serveWatched(ctx, next, w, r).status; status >= 500 || status == 0 && ctx.Err() != nil {
+				if status := relay.Watch(ctx, next, w, r); status >= 500 || status == 0 && ctx.Err() != nil {
 					return errNotServed
 				}
 				return nil
 			})
 			if err != nil && !errors.Is(err, errNotServed) {
-				cfg.ErrorWriter.refuse(w, r, &Error{
+				refusal.Before(cfg.ErrorWriter, w, r, &Error{
 					Status:     http.StatusServiceUnavailable,
 					Code:       "overloaded",
 					Message:    "The server is overloaded, and did not process the request.",
