@@ -38,10 +38,19 @@ linters:
     depguard:
       rules:
         redis:
-          files: ["!$test", "!**/store/redisstore/**", "!**/internal/rig/redistest/**", "!**/internal/rig/consumer/frontdoor/**", "!**/example/**", "!**/bench/**"]
+          files: ["!$test", "!**/store/redisstore/**", "!**/internal/rig/**", "!**/example/**", "!**/bench/**"]
           deny:
             - {pkg: github.com/redis/go-redis, desc: only redisstore links go-redis}
             - {pkg: github.com/weir/weir/store/redisstore, desc: only the user's program chooses Redis}
+        postgres:
+          files: ["!$test", "!**/store/pgstore/**", "!**/internal/rig/**", "!**/example/**", "!**/bench/**"]
+          deny:
+            - {pkg: github.com/jackc/pgx, desc: only pgstore links pgx}
+            - {pkg: github.com/weir/weir/store/pgstore, desc: only the user's program chooses PostgreSQL}
+        rigs:
+          files: ["!$test", "!**/internal/rig/**", "!**/bench/**"]
+          deny:
+            - {pkg: github.com/weir/weir/internal/rig, desc: nothing that a user links holds a test rig}
         chi-middleware:
           files: ["!$test", "!**/example/**", "!**/bench/**"]
           deny:
@@ -55,10 +64,11 @@ linters:
           deny:
             - {pkg: github.com/prometheus, desc: only prom links Prometheus}
         below-policy:
-          files: ["!$test", "!**/policy/**", "!**/metrics/prom/**", "!**/example/**", "!**/bench/**"]
+          files: ["!$test", "!**/policy/**", "!**/metrics/**", "!**/console/**", "!**/contrib/**", "!**/internal/rig/**", "!**/example/**", "!**/bench/**"]
           deny:
             - {pkg: github.com/weir/weir/policy, desc: imports point down the layers}
             - {pkg: github.com/weir/weir/metrics, desc: imports point down the layers}
+            - {pkg: github.com/weir/weir/console, desc: imports point down the layers}
         below-http:
           files: ["!$test", "**/ratelimit/**", "**/idempotency/**", "**/headers/**", "**/store/**", "!**/bench/**"]
           deny:
