@@ -37,6 +37,9 @@ type SlotRequest struct {
 	Max int
 	// Lease is how long the slot is held with no renewal, at least a millisecond.
 	Lease time.Duration
+	// Timeout is as in [TakeRequest]. A back end whose [LimitFeatures] say
+	// KeepsTimeout keeps this one too. Any other has it as the context's deadline.
+	Timeout time.Duration
 }
 
 // A SlotResult is a key's state after a call.
