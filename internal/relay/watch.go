@@ -8,21 +8,51 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/reqstate"
 )
 
 // Watch is [Serve] that returns the response's final status, or zero if none has
-// begun. It also tracks the retries made under ctx: once they are spent, a 5xx
-// carries "X-Should-Retry: false".
+// begun. It also tracks the calls made under ctx. Once their retries are spent, a
+// 5xx carries "X-Should-Retry: false", and see [MarkProcessed].
 func Watch(ctx context.Context, next http.Handler, w http.ResponseWriter, r *http.Request) (status int) {
 	watcher := &watcher{ResponseWriter: w}
 	ctx, watcher.retriesSpent = reqstate.TrackRetries(ctx)
+	if ctx.Value(effectsKey{}) == nil { // the outermost watcher sees every answer
+		watcher.effects.Context = ctx
+		ctx = &watcher.effects
+	}
 	Serve(ctx, next, Writer(watcher), r)
 	return watcher.status
 }
 
+// MarkProcessed records that work under ctx may have had an effect. From then on, the
+// answer to a watched request never carries headers.NotProcessed, whether that
+// comes from an inner wrapper or from an upstream.
+func MarkProcessed(ctx context.Context) {
+	if processed, ok := ctx.Value(effectsKey{}).(*atomic.Bool); ok {
+		processed.Store(true)
+	}
+}
+
+type effectsKey struct{}
+
+// effects is a context that holds the mark of MarkProcessed.
+type effects struct {
+	context.Context
+	processed atomic.Bool
+}
+
+func (c *effects) Value(key any) any {
+	if key == (effectsKey{}) {
+		return &c.processed
+	}
+	return c.Context.Value(key)
+}
+
 type watcher struct {
 	http.ResponseWriter
+	effects      effects
 	retriesSpent *atomic.Bool
 	status       int
 }
@@ -36,6 +66,9 @@ func (w *watcher) begin(status int) {
 func (w *watcher) WriteHeader(status int) {
 	if w.status == 0 && status >= 500 && w.retriesSpent.Load() {
 		w.Header().Set("X-Should-Retry", "false")
+	}
+	if w.effects.processed.Load() {
+		delete(w.Header(), headers.NotProcessed)
 	}
 	if status >= 200 || status == http.StatusSwitchingProtocols {
 		w.begin(status)
