@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/headers"
-	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/internal/schedule"
 )
 
 // attempt sends the request once and judges the outcome, or returns why the call stops short of that.

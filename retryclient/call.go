@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/reqstate"
-	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/internal/schedule"
 )
 
 // A call is one RoundTrip. At each target of its chain it goes round

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient/breaker"
-	"github.com/weir/weir/retryclient/internal/schedule"
 	"github.com/weir/weir/retryclient/retry"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/internal/schedule"
 )
 
 // A flight is an attempt with a time limit or a slot. Its context and its slots

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/expiring"
-	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/internal/schedule"
 )
 
 const (

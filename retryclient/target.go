@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
-	"github.com/weir/weir/retryclient/internal/schedule"
 	"github.com/weir/weir/retryclient/retry"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/internal/schedule"
 )
 
 // A Profile is a set of defaults.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/retryclient/internal/schedule"
+	"github.com/weir/weir/internal/schedule"
 )
 
 // A Retrier repeats functions that fail. It is safe for concurrent use.

@@ -1,5 +1,3 @@
-// Package schedule decides whether and when the next attempt runs, for both the
-// generic retry loop and the HTTP transport.
 package schedule
 
 import (
@@ -110,19 +108,33 @@ const (
 	BudgetSpent   Stop = "budget_spent"
 	WaitTooLong   Stop = "wait_too_long"
 	Deadline      Stop = "deadline"
+	Cancelled     Stop = "cancelled"
+	Unsafe        Stop = "unsafe"
+	BodySpent     Stop = "body_spent"
+	NotRetryable  Stop = "not_retryable"
+	BreakerOpen   Stop = "breaker_open"
+	NoQuota       Stop = "no_quota"
+	Full          Stop = "full"
 )
 
 // Wait returns the pause after n earlier retries, given the other side's hint
-// and the time left. Jitter adds to a hint up to a tenth, and at most a second.
-// It takes at most half of the time to spare, which leaves the rest to the attempt.
+// and the time left.
 func (r *Rules) Wait(n int, hint, left time.Duration) (time.Duration, Stop) {
+	if hint > r.MaxRetryAfter {
+		return 0, WaitTooLong
+	}
+	return r.pause(n, hint, left)
+}
+
+// pause is the longer of the backoff and the hint. Jitter adds to a hint up to a tenth,
+// and at most a second. It takes at most half of the time to spare, which leaves the
+// rest to the attempt.
+func (r *Rules) pause(n int, hint, left time.Duration) (time.Duration, Stop) {
 	least := hint
 	if r.NoJitter {
 		least = max(hint, r.Ceiling(n))
 	}
 	switch {
-	case hint > r.MaxRetryAfter:
-		return 0, WaitTooLong
 	case least >= left:
 		return 0, Deadline
 	case r.NoJitter:
