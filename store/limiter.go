@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"time"
+
+	"github.com/weir/weir/internal/quota"
 )
 
 // A Limiter is a back end for rate limits.
@@ -11,6 +13,8 @@ import (
 // whichever other limits the key is used with meanwhile. A key is any text,
 // empty or very long. No method is safe to repeat after a timeout, unless its
 // error is [ErrNotApplied]: the step may have happened.
+//
+// [MultiLimiter], [UsageReader] and [Blocker] are its optional extras.
 type Limiter interface {
 	// LimitFeatures says what the back end can do. It is asked nothing else.
 	LimitFeatures() LimitFeatures
@@ -22,7 +26,7 @@ type Limiter interface {
 	// Settle corrects an earlier charge.
 	Settle(context.Context, SettleRequest) error
 
-	// Reset forgets all of a key's state in a namespace. It is safe to repeat.
+	// Reset forgets all of a key's state in a namespace, any Lock included. It is safe to repeat.
 	Reset(context.Context, ResetRequest) error
 }
 
@@ -42,6 +46,21 @@ type LimitFeatures struct {
 	// KeepsTimeout says that each call returns within the Timeout of its request.
 	// If not, the caller puts that deadline on the context, which costs more.
 	KeepsTimeout bool
+	// InProcess says that its state is this process's memory, so that a call takes
+	// no time to speak of, and there is no outage to prepare for.
+	InProcess bool
+	// NamesRefuser says that a refusal describes a limit that refused. If not, it
+	// describes the tightest, which may have had room.
+	NamesRefuser bool
+	// CarriesUsage says that what a key has used stays when a limit's Count, Burst
+	// or Zone changes. If not, such a limit starts fresh.
+	CarriesUsage bool
+	// Calendar says that it honours Limit.BillingDay and Limit.Zone.
+	Calendar bool
+	// Lockout says that it honours Limit.Lockout.
+	Lockout bool
+	// Shares says that it fills in TakeResult.Passed.
+	Shares bool
 }
 
 // A TakeRequest asks for one decision.
@@ -53,30 +72,55 @@ type TakeRequest struct {
 	// Cost is from 0 to the least capacity of the limits that count costs. A
 	// cost of 0 is refused only by a limit that is in debt or counts requests.
 	Cost int64
-	// Peek asks what the decision would be, and charges nothing.
+	// Peek asks what the decision would be. It charges nothing and starts no lockout.
 	Peek bool
 	// Timeout bounds the call. Zero leaves that to the context.
 	Timeout time.Duration
 }
 
-// A TakeResult is a decision. It describes the tightest limit after any charge:
-// the one with the least remaining, and of those the latest reset.
+// A TakeResult is a decision. It describes one limit after any charge: the one
+// with the longest wait if any refused, and otherwise the tightest, which has the
+// least remaining, and of those the latest reset.
 type TakeResult struct {
 	_ [0]func()
 
 	Allowed bool
-	// Limit is the tightest limit's index in the LimitSet.
+	// Lock says whether the whole key is refused. Remaining is then 0.
+	Lock Lock
+	// Limit is that limit's index in the LimitSet.
 	Limit int
 	// Remaining is never negative.
 	Remaining int64
 	// RetryAfter is the time until the same request would pass every limit, or 0
 	// if it is allowed. It is never too short.
 	RetryAfter time.Duration
-	// ResetAfter is the time until the tightest limit's allowance is whole.
+	// ResetAfter is the time until that limit's allowance is whole.
 	ResetAfter time.Duration
 	// UnixMicro is the back end's clock at the decision.
 	UnixMicro int64
+	// Passed has the shares that the key has reached, and that no earlier result
+	// in the same window has named. A refusal can have some too; a peek has none.
+	Passed Passed
 }
+
+// A Lock is a reason to refuse a key whatever its allowance.
+type Lock uint8
+
+const (
+	// Unlocked leaves the decision to the limits.
+	Unlocked Lock = iota
+	// LockedOut follows a refusal by a limit with a Lockout, and marks that refusal too.
+	LockedOut
+	// Blocked is the work of [Blocker.Block].
+	Blocked
+)
+
+// Passed is a set of shares of limits. Bit 4×i+j stands for the j-th of
+// [LimitSet.Shares] at the i-th limit.
+type Passed uint64
+
+// Has reports whether p holds the j-th share of the i-th limit.
+func (p Passed) Has(i, j int) bool { return p>>(quota.MaxShares*i+j)&1 != 0 }
 
 // A SettleRequest corrects a charge. A positive change is charged now, past the
 // capacity if need be. A negative one is a refund, which goes only to the window

@@ -26,6 +26,9 @@ func (c *clock) tick() int64 { return int64(time.Since(c.start) / time.Microseco
 // lock: one that was overtaken on its way there would look like a step back, and
 // be refused what is its due.
 func (c *clock) at(tick int64, last *int64) int64 {
+	if c.now != nil {
+		return c.now().UnixMicro()
+	}
 	*last = max(*last, tick)
 	return *last + c.offset.Load()
 }

@@ -3,70 +3,7 @@ package limittable
 import (
 	"math/bits"
 	"sync"
-
-	"github.com/weir/weir/internal/quota"
 )
-
-// An entry is one key, known only by its hash. A key with a single limit, the
-// usual case, lives in the entry itself; any other has a book.
-type entry struct {
-	hash  uint64
-	rule  *quota.Rule // nil if book is set
-	state quota.State
-	book  *quota.Book
-	next  uint32 // 1 + the index of the next entry in its chain, or 0
-}
-
-// holds reports whether e's own state is that of r.
-func (e *entry) holds(r *quota.Rule) bool {
-	return e.rule == r || e.rule != nil && e.rule.Values == r.Values
-}
-
-// widen moves e's state into a book, and returns it.
-func (e *entry) widen() *quota.Book {
-	if e.book == nil {
-		e.book = &quota.Book{Meters: []quota.Meter{{Rule: e.rule, State: e.state}}}
-		e.rule = nil
-	}
-	return e.book
-}
-
-// narrow undoes widen if the state fits in e.
-func (e *entry) narrow() {
-	if m := e.book.Meters; len(m) == 1 && m[0].Rule.Algorithm != quota.SlidingLog {
-		e.rule, e.state, e.book = m[0].Rule, m[0].State, nil
-	}
-}
-
-func (e *entry) keepUntil() int64 {
-	if e.book != nil {
-		return e.book.KeepUntil()
-	}
-	return e.rule.WholeAt(e.state)
-}
-
-// A level is how much of an allowance is gone: 0 only if none, and spentOut only if all.
-type level uint8
-
-const spentOut level = 64
-
-func levelOf(used, capacity int64) level {
-	if used == 0 {
-		return 0
-	}
-	return level(1 + min(used, capacity)*int64(spentOut-1)/capacity)
-}
-
-// spent returns the highest level among e's limits.
-func (e *entry) spent(now int64) (l level) {
-	if e.book == nil {
-		return levelOf(e.rule.Used(e.state, now), e.rule.Capacity)
-	}
-	for _, m := range e.book.Meters {
-		l = max(l, levelOf(m.Used(now), m.Rule.Capacity))
-	}
-	return l
-}
 
 // A shard is a chained hash table over one dense slice, which keeps a key
 // small and makes sweeping and shrinking plain loops. mu guards all of it.
@@ -76,13 +13,14 @@ type shard struct {
 	heads    []uint32 // 1 + the index of each chain's first entry; a power of two long
 	entries  []entry
 
-	hand int   // where the search for a key to drop goes on
-	bar  level // keys that have spent no more than this may be dropped
-	low  level // the least spent by a key that the hand has passed in this lap
+	added  uint32 // keys so far, by which an entry's age is told
+	hand   int    // where the search for a key to drop goes on
+	cursor int    // which of the newcomers is the oldest
 
 	_ [48]byte // keeps two shards' locks out of one cache line
 }
 
+// find returns the entry with this hash, or nil, and notes that it is in use.
 func (s *shard) find(hash uint64) *entry {
 	if len(s.heads) == 0 {
 		return nil
@@ -90,6 +28,9 @@ func (s *shard) find(hash uint64) *entry {
 	for i := *s.head(hash); i != 0; {
 		e := &s.entries[i-1]
 		if e.hash == hash {
+			if e.seen != s.added { // a write would take the line from other cores' caches
+				e.seen = s.added
+			}
 			return e
 		}
 		i = e.next
@@ -112,15 +53,23 @@ func (s *shard) insert(e entry) {
 	if len(s.entries) == cap(s.entries) {
 		s.resize()
 	}
-	head := s.head(e.hash)
-	e.next = *head
-	s.entries = append(s.entries, e)
-	*head = uint32(len(s.entries))
+	s.entries = append(s.entries, entry{})
+	s.put(len(s.entries)-1, e)
 }
+
+// put links e in at index i, which no chain leads to.
+func (s *shard) put(i int, e entry) {
+	head := s.head(e.hash)
+	e.next, *head = *head, uint32(i+1)
+	s.entries[i] = e
+}
+
+// unlink takes the entry at index i out of its chain.
+func (s *shard) unlink(i int) { *s.link(i) = s.entries[i].next }
 
 // remove takes out the entry at index i, and moves the last one into its place.
 func (s *shard) remove(i int) {
-	*s.link(i) = s.entries[i].next
+	s.unlink(i)
 	last := len(s.entries) - 1
 	if i != last {
 		*s.link(last) = uint32(i + 1)
@@ -151,8 +100,7 @@ func (s *shard) resize() {
 	if size := 1 << bits.Len(uint(cap(s.entries)+min(3*cap(s.entries), 4096)-1)); size != len(s.heads) {
 		s.heads = make([]uint32, size)
 		for i := range s.entries {
-			head := s.head(s.entries[i].hash)
-			s.entries[i].next, *head = *head, uint32(i+1)
+			s.put(i, s.entries[i])
 		}
 	}
 }
@@ -169,28 +117,4 @@ func (s *shard) sweep(now int64) int {
 		s.resize()
 	}
 	return before - len(s.entries)
-}
-
-// evict removes a key that is as near to a whole allowance as any was in the
-// hand's last lap, or any added since, and returns its level.
-// The shard must not be empty. At worst the hand goes round twice.
-func (s *shard) evict(now int64) level {
-	for ; ; s.hand++ {
-		if s.hand >= len(s.entries) {
-			s.hand, s.bar, s.low = 0, s.low, spentOut
-		}
-		spent := s.entries[s.hand].spent(now)
-		s.low = min(s.low, spent)
-		if spent <= s.bar {
-			s.remove(s.hand)
-			s.hand++ // past the newest key, which took this place
-			return spent
-		}
-	}
-}
-
-// noteAdded keeps the bar at or below a new key's level, so that no key that has
-// spent more goes before it.
-func (s *shard) noteAdded(spent level) {
-	s.bar, s.low = min(s.bar, spent), min(s.low, spent)
 }

@@ -1,6 +1,5 @@
 // Package limittable keeps the state of rate limits in memory. memstore offers it
-// through the store contract, and a Limiter on a memstore calls it directly,
-// since passing the contract's structs takes as long as the decision itself.
+// through the store contract.
 package limittable
 
 import (
@@ -8,6 +7,7 @@ import (
 	"hash/maphash"
 	"log/slog"
 	"math/bits"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +36,7 @@ type Table struct {
 	shift   uint // a hash's top bits choose its shard
 	maxKeys int64
 	log     *slog.Logger
+	rank    uint64 // orders the locks of different Tables
 
 	sweepDue atomic.Int64 // when the next shard is to be swept
 	_        [64]byte     // every call reads the fields above; new keys write those below
@@ -52,7 +53,7 @@ func New(maxKeys int, now func() time.Time, log *slog.Logger) *Table {
 	shardBits := bits.Len(uint(min(max(maxKeys/keysPerShard, 1), maxShards))) - 1
 	t := &Table{
 		seed: maphash.MakeSeed(), shards: make([]shard, 1<<shardBits), shift: uint(64 - shardBits),
-		maxKeys: int64(maxKeys), log: log,
+		maxKeys: int64(maxKeys), log: log, rank: rand.Uint64(),
 	}
 	t.clock.init(now)
 	return t
@@ -62,11 +63,10 @@ func New(maxKeys int, now func() time.Time, log *slog.Logger) *Table {
 func (t *Table) lock(hash uint64) (*shard, int64) {
 	s, tick := &t.shards[hash>>t.shift], t.clock.tick()
 	s.mu.Lock()
-	if t.clock.now != nil {
-		return s, t.clock.now().UnixMicro()
-	}
 	return s, t.clock.at(tick, &s.lastTick)
 }
+
+func (t *Table) hash(space uint64, key string) uint64 { return maphash.String(t.seed, key) ^ space }
 
 func (t *Table) unlock(s *shard, now int64) {
 	s.mu.Unlock()
@@ -98,16 +98,16 @@ func (t *Table) add(s *shard, e entry, now int64) error {
 	if e.keepUntil() <= now {
 		return nil
 	}
-	if !t.reserve() {
-		if len(s.entries) == 0 {
-			return errNoRoom
-		}
-		if s.evict(now) > 0 && t.dropped.Add(1) == 1 {
-			t.sweepDue.Store(now) // warn as this call ends, outside the lock
-		}
+	s.added++
+	e.seen = s.added
+	switch {
+	case t.reserve():
+		s.insert(e)
+	case len(s.entries) == 0:
+		return errNoRoom
+	case s.displace(e, now) > 0 && t.dropped.Add(1) == 1:
+		t.sweepDue.Store(now) // warn as this call ends, outside the lock
 	}
-	s.insert(e)
-	s.noteAdded(e.spent(now))
 	return nil
 }
 

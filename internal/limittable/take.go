@@ -1,56 +1,44 @@
 package limittable
 
 import (
-	"hash/maphash"
-
+	"github.com/weir/weir/internal/limitop"
 	"github.com/weir/weir/internal/quota"
+	"github.com/weir/weir/store"
 )
 
-// Take decides one request, and returns the tightest limit's index and Standing,
-// and the time. The request is admitted if there is no Wait and no error.
+// Take is Decide in the arithmetic's terms.
 func (t *Table) Take(set *quota.Set, key string, cost int64, peek bool) (index int, st quota.Standing, now int64, err error) {
-	// This is lock and unlock written out, as they are too large for the compiler to inline.
-	tick := t.clock.tick()
-	hash := t.hash(set.Space(), key)
-	s := &t.shards[hash>>t.shift]
-	s.mu.Lock()
-	if now = t.clock.at(tick, &s.lastTick); t.clock.now != nil {
-		now = t.clock.now().UnixMicro()
-	}
-	if e, rules := s.find(hash), set.Rules(); e != nil && len(rules) == 1 && e.holds(&rules[0]) {
-		st = rules[0].Take(&e.state, now, cost, peek)
-	} else {
-		index, st, err = t.takeSlowly(s, e, hash, set, now, cost, peek)
-	}
-	s.mu.Unlock()
-	if t.sweepIsDue(now) {
-		t.sweep(now)
-	}
-	return index, st, now, err
+	var res store.TakeResult
+	err = t.Decide(&res, set, key, cost, peek)
+	return res.Limit, quota.Standing{Room: res.Remaining, Reset: quota.Micros(res.ResetAfter), Wait: quota.Micros(res.RetryAfter)}, res.UnixMicro, err
 }
 
-func (t *Table) hash(space uint64, key string) uint64 { return maphash.String(t.seed, key) ^ space }
-
-// takeSlowly decides for a key that is new, has several limits, or has a sliding log.
-func (t *Table) takeSlowly(s *shard, e *entry, hash uint64, set *quota.Set, now, cost int64, peek bool) (int, quota.Standing, error) {
-	added := entry{hash: hash}
-	if r := &set.Rules()[0]; e == nil && len(set.Rules()) == 1 && r.Algorithm != quota.SlidingLog {
-		added.rule = r
-		st := r.Take(&added.state, now, cost, peek)
-		return 0, st, t.add(s, added, now)
+// Decide decides one request into res, which starts as zero.
+func (t *Table) Decide(res *store.TakeResult, set *quota.Set, key string, cost int64, peek bool) (err error) {
+	hash := t.hash(set.Space(), key)
+	s, now := t.lock(hash)
+	e, r := s.find(hash), set.Plain()
+	switch {
+	case r != nil && e != nil && e.rule != nil && e.rule.Is(r):
+		limitop.PlainResult(res, r.Take(&e.state, now, cost, peek), now)
+	case r != nil && e == nil:
+		added := entry{hash: hash, rule: r}
+		limitop.PlainResult(res, r.Take(&added.state, now, cost, peek), now)
+		err = t.add(s, added, now)
+	default:
+		added := entry{hash: hash}
+		*res = limitop.Take(bookOf(e, &added), now, store.TakeRequest{Limits: (*store.LimitSet)(set), Cost: cost, Peek: peek})
+		if e == nil {
+			err = t.add(s, added, now)
+		} else if r != nil {
+			e.narrow()
+		}
 	}
-
-	n := int64(1)
-	if peek {
-		n = 0
+	t.unlock(s, now)
+	if err != nil {
+		*res = store.TakeResult{}
 	}
-	var buf [4]quota.Standing
-	_, standings := bookOf(e, &added).Take(buf[:0], set, now, cost, n)
-	index, st := quota.Tightest(standings)
-	if e == nil {
-		return index, st, t.add(s, added, now)
-	}
-	return index, st, nil
+	return err
 }
 
 // bookOf returns e's book, or gives added one if e is nil.
@@ -58,18 +46,17 @@ func bookOf(e, added *entry) *quota.Book {
 	if e != nil {
 		return e.widen()
 	}
-	added.book = new(quota.Book)
-	return added.book
+	return added.widen()
 }
 
-// Settle corrects a charge made at the time at.
-func (t *Table) Settle(set *quota.Set, key string, at int64, change quota.Amount) error {
-	hash := t.hash(set.Space(), key)
+// Update runs op on a key's book, under its lock.
+func (t *Table) Update(space uint64, key string, op func(b *quota.Book, now int64)) error {
+	hash := t.hash(space, key)
 	s, now := t.lock(hash)
 	defer t.unlock(s, now)
 
 	e, added := s.find(hash), entry{hash: hash}
-	bookOf(e, &added).Settle(set, now, at, change)
+	op(bookOf(e, &added), now)
 	if e == nil {
 		added.narrow()
 		return t.add(s, added, now)

@@ -5,8 +5,10 @@ package quota
 //
 //	                A                    B                 C
 //	token bucket    when it is full      and B/Tokens µs   when it was last seen full
-//	fixed window    the window's start   used in it
+//	fixed window    the window's start   used in it        the highest share reported
 //	sliding window  the window's start   used in it        used in the one before
+//
+// A calendar's windows vary in length, so there A is one Period before the end.
 //
 // The functions below expect a State that has been advanced to now. When the
 // clock steps back, A simply lies further ahead: nothing is granted, and no
@@ -75,7 +77,7 @@ func (r *Rule) roll(s State, now int64) State {
 	case r.Algorithm == SlidingWindow && now < s.A+2*r.Period:
 		return State{A: s.A + r.Period, C: s.B}
 	default:
-		return State{A: now - now%r.Period}
+		return State{A: r.Window(now)}
 	}
 }
 
@@ -116,7 +118,7 @@ func (r *Rule) giveBack(s State, at, n int64) State {
 	case at >= s.A+r.Period: // charged to a window that the clock has stepped back from
 	case at >= s.A:
 		s.B = max(s.B-n, 0)
-	case at >= s.A-r.Period:
+	case at >= s.A-r.Period && r.Algorithm == SlidingWindow:
 		s.C = max(s.C-n, 0)
 	}
 	return s
@@ -161,8 +163,8 @@ func (r *Rule) WholeAt(s State) int64 {
 // Used returns how much of the allowance is gone at now. It needs no advance.
 func (r *Rule) Used(s State, now int64) int64 { return r.used(r.advance(s, now), now) }
 
-// Take decides one request at a limit that is not a sliding log, and changes
-// state only if it charges. It is Book.Take for a key with that one limit.
+// Take decides one request at the Plain rule of a Set, and changes state only if
+// it charges. It is Book.Take for a key that has nothing else.
 func (r *Rule) Take(state *State, now, cost int64, peek bool) Standing {
 	n, s := r.Of(Request(cost)), *state
 	if r.Algorithm == TokenBucket && n == 1 && !peek {

@@ -28,7 +28,7 @@ func (s *Set) LeaseLength() int64 { return s.leaseLength }
 func leaseLength(rules []Rule) int64 {
 	length := int64(maxLeaseLength)
 	for _, r := range rules {
-		if r.Algorithm == SlidingLog {
+		if r.Algorithm == SlidingLog || r.Lockout > 0 { // credit that lay unused could lock a key out
 			return 0
 		}
 		length = min(length, r.fill.whole/4) // a window's fill time is its period
@@ -82,14 +82,17 @@ type Grant struct {
 // Lease takes back the reported leases, and then grants up to want under the
 // given id. It appends each limit's Standing to out.
 func (b *Book) Lease(out []Standing, set *Set, now int64, reports []Report, id string, want Amount) (Grant, []Standing) {
-	meters := b.open(nil, set, now)
+	meters, u := b.open(nil, set, now)
 	grant := Grant{Amount: want, Length: set.leaseLength}
+	if b.lock.holds(now) {
+		grant.Length = 0
+	}
 	for i := range meters {
 		m := &meters[i]
 		for _, report := range reports {
 			m.takeBack(report)
 		}
-		grant = m.narrow(grant, now)
+		grant = m.narrow(grant, set.shares, now)
 	}
 	if grant.Length < minLeaseLength {
 		grant = Grant{}
@@ -98,9 +101,9 @@ func (b *Book) Lease(out []Standing, set *Set, now int64, reports []Report, id s
 		if grant.Length > 0 {
 			meters[i].grant(now, id, grant)
 		}
-		out = append(out, meters[i].standing(now, -1))
+		out = append(out, Standing{Room: meters[i].room(now), Reset: max(meters[i].wholeAt()-now, 0)})
 	}
-	b.save(meters, now)
+	b.save(meters, u.places, now)
 	return grant, out
 }
 
@@ -115,13 +118,14 @@ func (m *Meter) takeBack(report Report) {
 }
 
 // narrow cuts g down to what this limit can lend: half its room, so that other
-// replicas find some, and no further than its window's edge.
-func (m *Meter) narrow(g Grant, now int64) Grant {
+// replicas find some, and no further than its window's edge. The room ends at a
+// share that is still to be reported, which only Take can do.
+func (m *Meter) narrow(g Grant, shares []int, now int64) Grant {
 	r, amount := m.Rule, &g.Amount.Cost
 	if r.PerRequest {
 		amount = &g.Amount.Requests
 	}
-	*amount = min(*amount, max(m.room(now), 0)/2)
+	*amount = min(*amount, max(m.nextShare(shares)-m.used(now), 0)/2)
 	if *amount < 2 || len(m.leases) >= maxLeases {
 		g.Length = 0
 	}

@@ -23,7 +23,20 @@ type Standing struct {
 	Room  int64 // what would still pass; negative in debt
 	Reset int64 // microseconds until the allowance is whole
 	Wait  int64 // microseconds until a refused request would pass this limit; else 0
+	Notes Notes
 }
+
+// Notes are the rest of what a request learns at one limit. The low MaxShares
+// bits are the shares that it is the first to find passed.
+type Notes uint8
+
+// The notes of a lock are on every limit.
+const (
+	LockedOut Notes = 1 << (MaxShares + iota)
+	Blocked
+
+	Passed = LockedOut - 1
+)
 
 // advance brings m to now. It writes through none of m's slices, so that a
 // copy of a Meter can be advanced and thrown away.
@@ -68,7 +81,7 @@ func (m *Meter) charge(now, n int64) {
 	if len(m.log) > 0 {
 		now = max(now, m.log[len(m.log)-1]) // stay in order if the clock stepped back
 	}
-	most := 2 * m.Rule.Count
+	most := max(2*m.Rule.Count, int64(len(m.log))) // it may have been filled under a higher count
 	for range min(n, most) {
 		m.log = append(m.log, now)
 	}
@@ -80,6 +93,8 @@ func (m *Meter) refund(now, at, n int64) {
 	case r.Algorithm == SlidingLog:
 		from, to := m.upTo(at-1), m.upTo(at)
 		m.log = slices.Concat(m.log[:from], m.log[min(int64(from)+n, int64(to)):])
+	case r.zone != nil:
+		m.State = r.giveBack(m.State, r.Window(at), n)
 	case r.refundable(m.State, now, at):
 		m.State = r.giveBack(m.State, at, n)
 		m.advance(now)
@@ -105,13 +120,4 @@ func (m *Meter) wholeAt() int64 {
 		return 0
 	}
 	return m.log[len(m.log)-1] + m.Rule.Period
-}
-
-// standing describes m to a request for n that was refused, or for which n is negative.
-func (m *Meter) standing(now, n int64) Standing {
-	st := Standing{Room: m.room(now), Reset: max(m.wholeAt()-now, 0)}
-	if n >= 0 && st.Room < n {
-		st.Wait = m.readyAt(n) - now
-	}
-	return st
 }

@@ -133,7 +133,7 @@ func TestBucketTakesNoRefundOnceItHasBeenFull(t *testing.T) {
 func TestBookForgetsTheLimitLongestUnusedPastItsBound(t *testing.T) {
 	var book quota.Book
 	for count := range int64(100) {
-		book.Take(nil, quotatest.Set(quota.Values{Count: count + 1, Capacity: count + 1, Period: 1e9}), start, 1, 1)
+		book.Take(nil, quotatest.Set(quota.Values{Count: count + 1, Capacity: count + 1, Period: 1e9 + count}), start, 1, 1)
 	}
 	if n, oldest := len(book.Meters), book.Meters[0].Rule.Count; n != 64 || oldest != 37 {
 		t.Errorf("got %d limits from the count %d on, want 64 from 37", n, oldest)

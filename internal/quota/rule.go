@@ -6,18 +6,15 @@
 package quota
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"math/bits"
 	"strconv"
 	"time"
 )
 
 const (
-	year = 366 * 24 * 3600 * 1_000_000
+	year = 366 * Day
 
 	// MaxCount bounds a count, a burst and one settlement.
 	MaxCount = 1_000_000_000_000_000
@@ -43,16 +40,34 @@ const (
 	SlidingLog
 )
 
-// Values are what state belongs to: two limits with equal Values share it.
+// Values are a limit as it is given.
 type Values struct {
 	Count, Period int64
 	Capacity      int64 // a bucket's burst, or else Count
 	Algorithm     Algorithm
 	PerRequest    bool
+
+	BillingDay int    // above 0 for a calendar month, whose Period is Month
+	Zone       string // of a calendar month or day; empty for UTC
+
+	Lockout, MaxLockout int64 // the first lock and the longest; 0 for none
 }
 
 // Check reports why the arithmetic cannot hold v.
 func (v Values) Check() error {
+	if err := v.checkRate(); err != nil {
+		return err
+	}
+	switch {
+	case v.Lockout < 0 || v.MaxLockout > MaxPeriod:
+		return errors.New("a lockout must be from a microsecond to 10 years")
+	case v.MaxLockout < v.Lockout || v.Lockout == 0 && v.MaxLockout != 0:
+		return errors.New("a lockout goes from its first length up to its longest, as in lockout=15m..1h")
+	}
+	return v.checkCalendar()
+}
+
+func (v Values) checkRate() error {
 	switch {
 	case v.Algorithm > SlidingLog:
 		return fmt.Errorf("algorithm %d does not exist", v.Algorithm)
@@ -73,16 +88,32 @@ func (v Values) Check() error {
 	return nil
 }
 
+// SameState reports whether v and o differ at most in their lockout. They then
+// have one state, and cannot be in one Set.
+func (v Values) SameState(o Values) bool {
+	return v.akin(&o) && v.Count == o.Count && v.Capacity == o.Capacity && v.Zone == o.Zone
+}
+
+// akin reports whether usage carries over between v and o.
+func (v *Values) akin(o *Values) bool {
+	return v.Algorithm == o.Algorithm && v.Period == o.Period && v.PerRequest == o.PerRequest && v.BillingDay == o.BillingDay
+}
+
 // A Rule is a valid limit, with what every decision needs worked out once.
 type Rule struct {
 	Values
 	// A bucket gains Tokens every Ticks microseconds: its rate in lowest terms.
 	Tokens, Ticks int64
-	// ID spells Values, and names the limit's state in Redis.
+	// ID spells Values but for the lockout, and names the limit's stored state.
 	ID string
 
-	step, fill span // the time in which a bucket gains one token, and its capacity
+	step, fill span           // the time in which a bucket gains one token, and its capacity
+	zone       *time.Location // nil unless the windows follow the calendar
+	crowded    bool           // it came from a Set that has another Rule akin to it
 }
+
+// letters start an ID: by Algorithm, and in capitals if it counts requests.
+const letters = "bfwlBFWL"
 
 func newRule(v Values) Rule {
 	g := gcd(v.Count, v.Period)
@@ -90,13 +121,19 @@ func newRule(v Values) Rule {
 	r.step.whole, r.step.part = mulDiv(1, r.Ticks, r.Tokens)
 	r.fill = r.timeFor(v.Capacity)
 
-	letters := "bfwl"
+	letter := v.Algorithm
 	if v.PerRequest {
-		letters = "BFWL"
+		letter += 4
 	}
-	r.ID = string(letters[v.Algorithm]) + strconv.FormatInt(v.Count, 10) + "/" + strconv.FormatInt(v.Period, 10)
+	r.ID = string(letters[letter]) + strconv.FormatInt(v.Count, 10) + "/" + strconv.FormatInt(v.Period, 10)
 	if v.Capacity != v.Count {
 		r.ID += "/" + strconv.FormatInt(v.Capacity, 10)
+	}
+	if v.BillingDay != 0 {
+		r.ID += "d" + strconv.Itoa(v.BillingDay)
+	}
+	if v.Zone != "" {
+		r.ID += "@" + v.Zone
 	}
 	return r
 }
@@ -121,74 +158,6 @@ func (r *Rule) Only(n int64) Amount {
 		return Amount{Requests: n}
 	}
 	return Amount{Cost: n}
-}
-
-// A Set is the limits of one decision, in one namespace. It never changes.
-// Its fields are unexported because store.LimitSet shares them.
-type Set struct {
-	name        string
-	rules       []Rule
-	space, hash uint64
-	maxCost     int64
-	leaseLength int64
-}
-
-// NewSet checks and prepares limits, which must differ from each other.
-func NewSet(name string, limits ...Values) (*Set, error) {
-	if len(limits) == 0 || len(limits) > MaxLimits {
-		return nil, fmt.Errorf("a key takes from 1 to %d limits, not %d", MaxLimits, len(limits))
-	}
-	s := &Set{name: name, space: Space(name), maxCost: math.MaxInt64}
-	ids := name
-	for i, v := range limits {
-		if err := v.Check(); err != nil {
-			return nil, err
-		}
-		for _, earlier := range limits[:i] {
-			if earlier == v {
-				return nil, errors.New("the same limit is listed twice")
-			}
-		}
-		if !v.PerRequest {
-			s.maxCost = min(s.maxCost, v.Capacity)
-		}
-		s.rules = append(s.rules, newRule(v))
-		ids += ";" + s.rules[i].ID
-	}
-	s.hash, s.leaseLength = digest(ids), leaseLength(s.rules)
-	return s, nil
-}
-
-// Name returns the namespace.
-func (s *Set) Name() string { return s.name }
-
-// Rules returns the limits, which the caller must not change.
-func (s *Set) Rules() []Rule { return s.rules }
-
-// Space is a hash of the namespace.
-func (s *Set) Space() uint64 { return s.space }
-
-// Hash is a hash of the namespace and the limits.
-func (s *Set) Hash() uint64 { return s.hash }
-
-// MaxCost is the largest cost that can ever pass.
-func (s *Set) MaxCost() int64 { return s.maxCost }
-
-// Single returns the Set of s's i-th limit alone. It addresses the same state.
-func (s *Set) Single(i int) *Set {
-	if len(s.rules) == 1 {
-		return s
-	}
-	single, _ := NewSet(s.name, s.rules[i].Values) // valid, as part of s
-	return single
-}
-
-// Space returns the Space of every Set with this name.
-func Space(name string) uint64 { return digest(name) }
-
-func digest(text string) uint64 {
-	sum := sha256.Sum256([]byte(text))
-	return binary.BigEndian.Uint64(sum[:])
 }
 
 // mulDiv divides a×b by c exactly. The quotient stops at ceiling.

@@ -3,36 +3,54 @@ package memstore
 import (
 	"context"
 
+	"github.com/weir/weir/internal/limitop"
 	"github.com/weir/weir/internal/limittable"
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
 
-var _ store.Limiter = (*Store)(nil)
+var (
+	_ store.Limiter      = (*Store)(nil)
+	_ store.MultiLimiter = (*Store)(nil)
+	_ store.UsageReader  = (*Store)(nil)
+	_ store.Blocker      = (*Store)(nil)
+)
 
 // LimitFeatures implements [store.Limiter]. A Store has every feature.
 func (s *Store) LimitFeatures() store.LimitFeatures {
-	return store.LimitFeatures{
-		Algorithms:    []store.Algorithm{store.TokenBucket, store.FixedWindow, store.SlidingWindow, store.SlidingLog},
-		SeveralLimits: true, Peek: true, Settle: true, Reset: true, KeepsTimeout: true,
-	}
+	features := limitop.Features()
+	features.InProcess = true
+	return features
 }
 
 // Take implements [store.Limiter].
-func (s *Store) Take(_ context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	index, st, now, err := limittable.Of(s).Take((*quota.Set)(req.Limits), req.Key, req.Cost, req.Peek)
-	if err != nil {
-		return store.TakeResult{}, err
+func (s *Store) Take(_ context.Context, req store.TakeRequest) (res store.TakeResult, err error) {
+	err = limittable.Of(s).Decide(&res, (*quota.Set)(req.Limits), req.Key, req.Cost, req.Peek)
+	return res, err
+}
+
+// TakeAll implements [store.MultiLimiter]. The keys may be in any Stores of this package.
+func (s *Store) TakeAll(_ context.Context, charges []store.Charge) ([]store.TakeResult, error) {
+	if err := limitop.CheckCharges(charges, func(other store.Limiter) bool { _, ok := other.(*Store); return ok }); err != nil {
+		return nil, err
 	}
-	return store.TakeResult{
-		Allowed: st.Wait == 0, Limit: index, Remaining: max(st.Room, 0),
-		RetryAfter: quota.Duration(st.Wait), ResetAfter: quota.Duration(st.Reset), UnixMicro: now,
-	}, nil
+	return limittable.TakeAll(charges, func(holder store.Limiter) *limittable.Table { return limittable.Of(holder.(*Store)) })
 }
 
 // Settle implements [store.Limiter].
 func (s *Store) Settle(_ context.Context, req store.SettleRequest) error {
-	return limittable.Of(s).Settle((*quota.Set)(req.Limits), req.Key, req.UnixMicro, quota.Amount{Cost: req.Cost, Requests: req.Requests})
+	return limittable.Of(s).Update((*quota.Set)(req.Limits).Space(), req.Key, func(b *quota.Book, now int64) { limitop.Settle(b, now, req) })
+}
+
+// Usage implements [store.UsageReader].
+func (s *Store) Usage(_ context.Context, req store.UsageRequest) (res store.UsageResult, err error) {
+	err = limittable.Of(s).Update((*quota.Set)(req.Limits).Space(), req.Key, func(b *quota.Book, now int64) { res = limitop.Usage(b, now, req) })
+	return res, err
+}
+
+// Block implements [store.Blocker].
+func (s *Store) Block(_ context.Context, req store.BlockRequest) error {
+	return limittable.Of(s).Update(quota.Space(req.Name), req.Key, func(b *quota.Book, now int64) { limitop.Block(b, now, req) })
 }
 
 // Reset implements [store.Limiter].

@@ -82,6 +82,9 @@ func (c *limitCase) concurrentUnderLimit() {
 }
 
 func (c *limitCase) changedLimit() {
+	if c.has.CarriesUsage {
+		c.t.Skip("the back end carries usage over")
+	}
 	kept, old, changed := c.limit(5, decade), c.limit(3, decade), c.limit(4, decade)
 	c.allow(c.set(old), 2, 1)
 	c.allow(c.set(changed), 1, 3)
@@ -144,7 +147,7 @@ func (c *limitCase) peek() {
 
 func (c *limitCase) reset() {
 	c.need(c.has.Reset, "Reset")
-	one, two := c.set(c.limit(1, decade)), c.set(c.limit(2, decade))
+	one, two := c.set(c.limit(1, decade)), c.set(c.limit(2, decade-time.Hour))
 	for _, c.key = range []string{"other", "key"} {
 		c.allow(one, 1, 0)
 		c.allow(two, 2, 0)
