@@ -18,6 +18,9 @@ import (
 type IPConfig struct {
 	// TrustedProxies are the networks of your own proxies. Header is read only
 	// when the request comes from one of them. Empty means none.
+	//
+	// A network as wide as 0.0.0.0/0 holds the clients too. So it trusts only a peer
+	// with a private address, and takes the address that this peer added.
 	TrustedProxies []netip.Prefix
 
 	// TrustUnixSocket trusts a peer on a Unix socket as a proxy. False means
@@ -25,16 +28,17 @@ type IPConfig struct {
 	TrustUnixSocket bool
 
 	// Header is the one header in which your proxies name the client: a list of
-	// addresses, a single one such as CF-Connecting-IP, or RFC 7239's Forwarded.
-	// They must append to it or overwrite it. Empty means X-Forwarded-For.
+	// addresses, a single one such as CF-Connecting-IP or CloudFront-Viewer-Address,
+	// or RFC 7239's Forwarded. They must append to it or overwrite it.
+	// Empty means X-Forwarded-For.
 	Header string
 
 	// IPv6Bits is the length of the prefix that makes one IPv6 client, from 1 to
 	// 128. Zero means 64, the least that a provider gives one subscriber.
 	IPv6Bits int
 
-	// Logger gets one warning if requests seem to come through a proxy while
-	// none is trusted. Nil means slog.Default().
+	// Logger gets one warning if clients seem to share the key of a proxy that
+	// is not trusted. Nil means slog.Default().
 	Logger *slog.Logger
 
 	_ [0]func()
@@ -56,7 +60,6 @@ func ByIP(cfg IPConfig) KeyFunc {
 		header:    keyHeaderName("IPConfig.Header", cmp.Or(cfg.Header, "X-Forwarded-For")),
 		bits:      cmp.Or(cfg.IPv6Bits, 64),
 		log:       cfg.Logger,
-		chi:       chiip.NewReader(),
 	}
 	for i, p := range cfg.TrustedProxies {
 		if !p.IsValid() {
@@ -65,20 +68,25 @@ func ByIP(cfg IPConfig) KeyFunc {
 		if p.Addr().Is4In6() && p.Bits() >= 96 {
 			p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
 		}
-		k.trusted = append(k.trusted, p)
+		if p.Bits() < 7 || p.Bits() == 7 && p.Addr().Is4() { // the widest private networks are 10/8 and fc00::/7
+			k.wide = append(k.wide, p)
+		} else {
+			k.trusted = append(k.trusted, p)
+		}
 	}
-	k.quiet.Store(len(k.trusted) > 0 || k.trustUnix)
 	return k.key
 }
 
 type ipKeys struct {
 	trusted   []netip.Prefix
+	wide      []netip.Prefix
 	trustUnix bool
 	header    string
 	bits      int
 	log       *slog.Logger
-	chi       *chiip.Reader
-	quiet     atomic.Bool // no warning is due
+	chi       chiip.Reader
+	suspects  suspects
+	warned    atomic.Bool
 }
 
 func (k *ipKeys) key(r *http.Request) (string, error) {
@@ -93,10 +101,10 @@ func (k *ipKeys) key(r *http.Request) (string, error) {
 	if unix && !onUnixSocket(r) {
 		return "", missingKey("The request has no client IP address.")
 	}
-	if unix && k.trustUnix || len(k.trusted) > 0 && k.trusts(addr) {
+	if unix && k.trustUnix || within(k.trusted, addr) || within(k.wide, addr) && isInternalAddr(addr) {
 		addr, text = k.behindProxies(r, addr, text)
-	} else if !k.quiet.Load() && (unix || isInternalAddr(addr)) {
-		k.warnIfForwarded(r, unix)
+	} else if !k.warned.Load() {
+		k.checkPeer(r, addr)
 	}
 	switch {
 	case text != "":
@@ -107,33 +115,61 @@ func (k *ipKeys) key(r *http.Request) (string, error) {
 	return k.format(addr), nil
 }
 
-func (k *ipKeys) trusts(addr netip.Addr) bool {
-	return slices.ContainsFunc(k.trusted, func(p netip.Prefix) bool { return p.Contains(addr) })
+func within(networks []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 // behindProxies follows the header leftward from a trusted peer. Where it names
 // no address, the last proxy stands for the client.
 func (k *ipKeys) behindProxies(r *http.Request, addr netip.Addr, text string) (netip.Addr, string) {
-	forwarded := k.header == "Forwarded"
-	for _, line := range slices.Backward(r.Header[k.header]) {
-		for line != "" {
-			var hop string
-			if line, hop = cutLastItem(line, ','); hop == "" {
-				continue
-			}
-			if forwarded {
-				hop = forwardedFor(hop)
-			}
-			next, nextText := parseHop(hop)
-			if !next.IsValid() {
-				return addr, text
-			}
-			if addr, text = next, nextText; !k.trusts(addr) {
-				return addr, text
-			}
+	hops := hops{name: k.header, lines: r.Header[k.header]}
+	for next, nextText := hops.next(); next.IsValid(); next, nextText = hops.next() {
+		if addr, text = next, nextText; within(k.trusted, addr) {
+			continue
 		}
+		if k.warned.Load() {
+			break
+		}
+		if behind, _ := hops.next(); !behind.IsValid() {
+			k.suspects.acquit()
+		} else if k.suspects.add(addr, behind) {
+			k.warn(r, addr, k.header)
+		}
+		break
 	}
 	return addr, text
+}
+
+// checkPeer warns if a peer that is not trusted seems to be a proxy.
+func (k *ipKeys) checkPeer(r *http.Request, peer netip.Addr) {
+	names := []string{k.header, "X-Forwarded-For", "Forwarded", "X-Real-Ip"}
+	local := !peer.IsValid() || isInternalAddr(peer)
+	if !local { // this is every request of a server with no proxy, so it must be cheap
+		names = names[:1]
+	}
+	for _, name := range names {
+		if lines := r.Header[name]; len(lines) > 0 {
+			hops := hops{name: name, lines: lines}
+			trustsNone := len(k.trusted)+len(k.wide) == 0 && !k.trustUnix
+			if client, _ := hops.next(); local && trustsNone || k.suspects.add(peer, client) {
+				k.warn(r, peer, name)
+			}
+			return
+		}
+	}
+}
+
+func (k *ipKeys) warn(r *http.Request, proxy netip.Addr, header string) {
+	if k.warned.Swap(true) {
+		return
+	}
+	mend := "set IPConfig.TrustUnixSocket"
+	if proxy.IsValid() {
+		mend = fmt.Sprintf("if %v is yours, add it to IPConfig.TrustedProxies", proxy)
+	}
+	cmp.Or(k.log, slog.Default()).WarnContext(r.Context(),
+		"middleware: requests come through a proxy that is not trusted, so all its clients share one key; "+mend+", and name its header in IPConfig.Header",
+		"peer", r.RemoteAddr, "header", header)
 }
 
 func (k *ipKeys) format(addr netip.Addr) string {
@@ -146,21 +182,6 @@ func (k *ipKeys) format(addr netip.Addr) string {
 	}
 	prefix, _ := addr.Prefix(k.bits) // ByIP checked the bits
 	return string(prefix.AppendTo(make([]byte, 0, 64)))
-}
-
-func (k *ipKeys) warnIfForwarded(r *http.Request, unix bool) {
-	for _, name := range [...]string{k.header, "X-Forwarded-For", "Forwarded", "X-Real-Ip"} {
-		if len(r.Header[name]) == 0 || k.quiet.Swap(true) {
-			continue
-		}
-		mend := "list the proxy in IPConfig.TrustedProxies"
-		if unix {
-			mend = "set IPConfig.TrustUnixSocket"
-		}
-		cmp.Or(k.log, slog.Default()).WarnContext(r.Context(),
-			"middleware: requests come through a proxy that is not trusted, so all its clients share one key; "+mend+", and name its header in IPConfig.Header",
-			"proxy", r.RemoteAddr, "header", name)
-	}
 }
 
 func isInternalAddr(addr netip.Addr) bool {

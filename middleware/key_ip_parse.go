@@ -5,6 +5,39 @@ import (
 	"strings"
 )
 
+// hops reads the addresses of a header from the right, where the last proxy wrote.
+type hops struct {
+	name  string
+	lines []string
+	line  string // what is left of the one being read
+}
+
+// next returns the zero Addr at the end, and for a hop that is no address.
+func (h *hops) next() (addr netip.Addr, ipv4 string) {
+	var hop string
+	for hop == "" {
+		if h.line == "" {
+			if len(h.lines) == 0 {
+				return netip.Addr{}, ""
+			}
+			h.lines, h.line = h.lines[:len(h.lines)-1], h.lines[len(h.lines)-1]
+		}
+		h.line, hop = cutLastItem(h.line, ',')
+	}
+	if h.name == "Forwarded" {
+		hop = forwardedFor(hop)
+	}
+	// CloudFront always adds the port, with no brackets, so it can pass for part of IPv6.
+	if addr, ipv4 = parseHop(hop); !addr.IsValid() || h.name == "Cloudfront-Viewer-Address" {
+		if i := strings.LastIndexByte(hop, ':'); i > 0 && strings.Trim(hop[i+1:], "0123456789") == "" {
+			if bare, text := parseHop(hop[:i]); bare.IsValid() {
+				return bare, text
+			}
+		}
+	}
+	return addr, ipv4
+}
+
 // parseHop reads an address with or without brackets and a port. If it is plain
 // IPv4, which has one spelling, ipv4 is that part of s.
 func parseHop(s string) (addr netip.Addr, ipv4 string) {

@@ -33,7 +33,7 @@ func TestUnusualContextsGiveNoAddress(t *testing.T) {
 		context.TODO(), loop, ownParent{}, (*ownParent)(nil), parentSecond{new(string), t.Context()},
 		context.WithValue(t.Context(), ownParent{}, nil),
 	} {
-		if addr := chiip.NewReader().Addr(ctx); addr.IsValid() {
+		if addr := new(chiip.Reader).Addr(ctx); addr.IsValid() {
 			t.Errorf("address in a %T = %v, want none", ctx, addr)
 		}
 	}

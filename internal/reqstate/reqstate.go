@@ -45,10 +45,13 @@ type ShortenedDeadline struct {
 	Client time.Time
 	// Server is the deadline that it would have had without the header, or zero for none.
 	Server time.Time
+
+	done <-chan struct{} // of the context that Client was given to
 }
 
 // WithShortenedDeadline records d in ctx.
 func WithShortenedDeadline(ctx context.Context, d ShortenedDeadline) context.Context {
+	d.done = ctx.Done()
 	return context.WithValue(ctx, deadlineKey{}, d)
 }
 
@@ -58,8 +61,9 @@ func ServerDeadline(ctx context.Context) (time.Time, bool) {
 	if !ok {
 		return deadline, false
 	}
-	// A deadline other than the client's was set further in, by the server.
-	if d, ok := ctx.Value(deadlineKey{}).(ShortenedDeadline); ok && d.Client.Equal(deadline) {
+	// A context that was derived further in may have had a timeout of the server's,
+	// which the client's hides. Only the client's is then sure not to be too late.
+	if d, ok := ctx.Value(deadlineKey{}).(ShortenedDeadline); ok && d.Client.Equal(deadline) && d.done == ctx.Done() {
 		return d.Server, !d.Server.IsZero()
 	}
 	return deadline, true
