@@ -1,15 +1,12 @@
 package middleware
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"time"
 
-	"github.com/weir/weir/internal/refusal"
-	"github.com/weir/weir/internal/reqstate"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/ratelimit"
 )
 
@@ -55,62 +52,15 @@ func Concurrency(c *ratelimit.Cap, cfg ConcurrencyConfig) func(http.Handler) htt
 	if cfg.Key == nil {
 		cfg.Key = ByIP(IPConfig{Logger: cfg.Logger})
 	}
-	g := &capGate{cfg, c, &faultLog{log: cfg.Logger, name: c.Name()}}
+	gate := &admit.Gate{Name: c.Name(), Log: cfg.Logger, Write: cfg.ErrorWriter}
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(next, w, r) })
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if cfg.Skip != nil && cfg.Skip(r) {
+				next.ServeHTTP(w, r)
+				return
+			}
+			key, err := cfg.Key(r)
+			gate.Serve(w, r, next, []admit.Charge{{Charge: ratelimit.Charge{Key: key, Shadow: cfg.Shadow, MaxWait: cfg.MaxWait}, Cap: c, Err: err}})
+		})
 	}
-}
-
-// A capGate is one Concurrency wrapper.
-type capGate struct {
-	ConcurrencyConfig
-	cap    *ratelimit.Cap
-	faults *faultLog
-}
-
-func (g *capGate) serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	if g.Skip != nil && g.Skip(r) {
-		next.ServeHTTP(w, r)
-		return
-	}
-	slot, err := g.acquire(r)
-	defer slot.Release()
-	var refused *Error
-	switch {
-	case slot.Allowed:
-	case slot.Unavailable():
-		refused = limitUnavailable(slot.RetryAfter)
-	case slot.RetryAfter > 0:
-		refused = &Error{Status: http.StatusTooManyRequests, Code: "concurrency_limited", RetryAfter: slot.RetryAfter,
-			Message: fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", slot.Max)}
-	case err != nil && !errors.Is(err, ratelimit.ErrCostTooHigh):
-		refused = g.faults.public(r, err)
-	case !g.Shadow:
-		refuseForGood(g.ErrorWriter, w, r, "concurrency_limited", "The concurrency limit is 0, so waiting will not help.")
-		return
-	}
-	if refused != nil && !g.Shadow {
-		refusal.Before(g.ErrorWriter, w, r, refused)
-		return
-	}
-	next.ServeHTTP(w, r)
-}
-
-func (g *capGate) acquire(r *http.Request) (ratelimit.Slot, error) {
-	key, err := g.Key.required(r)
-	switch {
-	case err != nil:
-		return ratelimit.Slot{}, err
-	case g.Shadow:
-		return g.cap.Acquire(reqstate.WithShadow(r.Context()), key)
-	case g.MaxWait == 0:
-		return g.cap.Acquire(r.Context(), key)
-	}
-	bounded, cancel := context.WithTimeout(r.Context(), g.MaxWait)
-	defer cancel()
-	slot, err := g.cap.Wait(bounded, key)
-	if err != nil && slot.RetryAfter == 0 && bounded.Err() != nil && r.Context().Err() == nil {
-		return g.cap.Acquire(r.Context(), key) // MaxWait ran out before the key's cap was known
-	}
-	return slot, err
 }

@@ -2,15 +2,13 @@ package middleware
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/weir/weir/headers"
-	"github.com/weir/weir/internal/refusal"
-	"github.com/weir/weir/internal/reqstate"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/ratelimit"
 )
 
@@ -78,9 +76,37 @@ func LimitByIP(limits ...ratelimit.Limit) func(http.Handler) http.Handler {
 //
 // RateLimit panics if limiter is nil or MaxWait is negative.
 func RateLimit(limiter *ratelimit.Limiter, cfg RateLimitConfig) func(http.Handler) http.Handler {
-	g := newRateGate("RateLimit", limiter, cfg)
+	gate := cfg.gate("RateLimit", limiter)
+	if cfg.Key == nil {
+		cfg.Key = ByIP(IPConfig{Logger: cfg.Logger})
+	}
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(next, w, r) })
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if cfg.Skip != nil && cfg.Skip(r) {
+				next.ServeHTTP(w, r)
+				return
+			}
+			var charges [1]admit.Charge
+			c := &charges[0]
+			c.Limiter, c.Shadow, c.MaxWait, c.Counts = limiter, cfg.Shadow, cfg.MaxWait, cfg.CountStatus
+			if c.Key, c.Err = cfg.Key(r); c.Key != "" && c.Err == nil && cfg.Cost != nil {
+				c.Cost, c.Err = cfg.Cost(r)
+				c.Free = true
+			}
+			gate.Serve(w, r, next, charges[:])
+		})
+	}
+}
+
+func (cfg *RateLimitConfig) gate(caller string, limiter *ratelimit.Limiter) *admit.Gate {
+	if limiter == nil {
+		panic("middleware." + caller + ": the Limiter is nil; make one with ratelimit.New")
+	}
+	if cfg.MaxWait < 0 {
+		panic(fmt.Sprintf("middleware.%s: RateLimitConfig.MaxWait is %v; use a positive duration, or 0 for no delay", caller, cfg.MaxWait))
+	}
+	return &admit.Gate{
+		Name: limiter.Name(), Log: cfg.Logger, Fields: headers.Writer{Style: cfg.Headers}, Write: cfg.ErrorWriter, ReportsCost: cfg.HandlerReportsCost,
 	}
 }
 
@@ -91,67 +117,25 @@ func IsPreflight(r *http.Request) bool {
 	return r.Method == http.MethodOptions && r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != ""
 }
 
-// A rateGate is one RateLimit wrapper.
-type rateGate struct {
-	RateLimitConfig
-	limiter *ratelimit.Limiter
-	faults  *faultLog
-	fields  headers.Writer
-	limited *refusal.Prepared // the default 429, made once because a flood is all 429s
-}
+// ReportCost gives a request's true cost, such as the tokens that a model used,
+// to each wrapper around it that has HandlerReportsCost set. They settle at the
+// last cost reported when the handler returns or panics, even if the client has
+// gone. So a streaming handler can report its total as it goes.
+//
+// ctx is the request's context, or one derived from it. ReportCost returns false,
+// and does nothing, if the cost is negative or no wrapper is waiting for it.
+func ReportCost(ctx context.Context, cost int64) bool { return admit.ReportCost(ctx, cost) }
 
-func newRateGate(caller string, limiter *ratelimit.Limiter, cfg RateLimitConfig) *rateGate {
-	if limiter == nil {
-		panic("middleware." + caller + ": the Limiter is nil; make one with ratelimit.New")
-	}
-	if cfg.MaxWait < 0 {
-		panic(fmt.Sprintf("middleware.%s: RateLimitConfig.MaxWait is %v; use a positive duration, or 0 for no delay", caller, cfg.MaxWait))
-	}
-	if cfg.Key == nil {
-		cfg.Key = ByIP(IPConfig{Logger: cfg.Logger})
-	}
-	return &rateGate{
-		RateLimitConfig: cfg, limiter: limiter, limited: refusal.Prepare(*rateLimited(0)),
-		faults: &faultLog{log: cfg.Logger, name: limiter.Name()}, fields: headers.Writer{Style: cfg.Headers},
-	}
-}
+// A DecisionWriter answers as [RateLimit] would, for a handler that asks a
+// limiter itself. It takes what the limiter returned and sets the headers. Then
+// it either reports true, or writes the refusal and reports false.
+type DecisionWriter func(w http.ResponseWriter, r *http.Request, d ratelimit.Decision, err error) (proceed bool)
 
-func (g *rateGate) serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	if g.Skip != nil && g.Skip(r) {
-		next.ServeHTTP(w, r)
-		return
+// NewDecisionWriter returns the writer of limiter's decisions. Of cfg it uses
+// Headers, Shadow, ErrorWriter and Logger. It panics if limiter is nil.
+func NewDecisionWriter(limiter *ratelimit.Limiter, cfg RateLimitConfig) DecisionWriter {
+	gate := cfg.gate("NewDecisionWriter", limiter)
+	return func(w http.ResponseWriter, r *http.Request, d ratelimit.Decision, err error) bool {
+		return gate.Answer(w, r, &admit.Charge{Charge: ratelimit.Charge{Limiter: limiter, Free: true, Shadow: cfg.Shadow}, Err: err}, d)
 	}
-	var d ratelimit.Decision
-	cost := int64(1)
-	key, err := g.Key.required(r)
-	if err == nil && g.Cost != nil {
-		cost, err = g.Cost(r)
-	}
-	switch {
-	case err != nil:
-	case g.Shadow:
-		d, err = g.limiter.AllowN(reqstate.WithShadow(r.Context()), key, cost)
-	case g.MaxWait > 0:
-		d, err = g.wait(r.Context(), key, cost)
-	default:
-		d, err = g.limiter.AllowN(r.Context(), key, cost)
-	}
-	switch {
-	case !g.answer(w, r, &d, cost, err):
-	case d.Allowed && (g.CountStatus != nil || g.HandlerReportsCost):
-		g.serveAndSettle(next, w, r, d)
-	default:
-		next.ServeHTTP(w, r)
-	}
-}
-
-func (g *rateGate) wait(ctx context.Context, key string, cost int64) (ratelimit.Decision, error) {
-	bounded, cancel := context.WithTimeout(ctx, g.MaxWait)
-	defer cancel()
-	d, err := g.limiter.WaitN(bounded, key, cost)
-	if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, ratelimit.ErrDeadline) && bounded.Err() != nil && ctx.Err() == nil {
-		// MaxWait ran out before this request had a decision to be answered with.
-		return g.limiter.AllowN(ctx, key, cost)
-	}
-	return d, err
 }

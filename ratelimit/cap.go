@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -28,17 +27,12 @@ const capRetryAfter = time.Second
 //
 // A Cap is safe for concurrent use. While no slot is held it owns no goroutine or timer.
 type Cap struct {
-	name     string
-	store    store.Slots // nil: counts alone decides
-	fleet    store.Fleet // nil: one replica
-	guard    *guard
-	max      int
-	maxFor   func(context.Context, string) (int, error)
-	timeout  time.Duration
-	onOutage Outage
-	hooks    []CapHook
-
-	lines waitq.Lines[capLine]
+	store  store.Slots // nil: counts alone decides
+	guard  guard
+	max    int
+	maxFor func(context.Context, string) (int, error)
+	hooks  []CapHook
+	lines  waitq.Lines[struct{}]
 
 	mu     sync.Mutex
 	counts map[string]int // this replica's slots, by key
@@ -78,7 +72,7 @@ func (s Slot) Release() {
 func (s Slot) Unavailable() bool { return s.unavailable }
 
 // Name returns the Cap's namespace.
-func (c *Cap) Name() string { return c.name }
+func (c *Cap) Name() string { return c.guard.name }
 
 // InFlight returns the slots that this replica holds, over all keys.
 func (c *Cap) InFlight() int {
@@ -93,38 +87,70 @@ func (c *Cap) InFlight() int {
 // A store's failure is not an error: the outage policy decides. The errors are
 // [ErrNoLimits] and, if it has ended already, ctx's own.
 func (c *Cap) Acquire(ctx context.Context, key string) (Slot, error) {
-	r := slotRequest{cap: c, key: key}
-	err := r.prepare(ctx)
-	if err == nil {
-		r.try(ctx)
-	}
-	return r.finish(ctx, err)
+	return (&SlotRequest{Cap: c, Key: key}).Acquire(ctx)
 }
 
-// A slotRequest is one call of Acquire or Wait.
-type slotRequest struct {
-	cap    *Cap
-	key    string
-	max    int
-	holder string // the same in every try, so that one whose reply was lost is not counted twice
+// A SlotRequest asks for one of a key's slots. Only Cap and Key are needed.
+type SlotRequest struct {
+	Cap *Cap
+	Key string
+	// Max applies in place of the Cap's own. Nil means that one.
+	Max *int
+	// Shadow, Label and MaxWait are as in a [Charge].
+	Shadow  bool
+	Label   string
+	MaxWait time.Duration
 
-	slot    Slot
-	call    storeCall // the one behind slot, until the hooks have been told
-	inDoubt bool      // a call that failed may have taken the slot
-	waited  time.Duration
+	_ [0]func()
 }
 
-func (r *slotRequest) prepare(ctx context.Context) (err error) {
-	if err := ctx.Err(); err != nil {
-		return err
+// Acquire is [Cap.Acquire] for r.
+func (r *SlotRequest) Acquire(ctx context.Context) (Slot, error) {
+	a := r.begin(ctx)
+	if r.MaxWait <= 0 {
+		return a.finish(a.try(ctx))
 	}
-	if r.max = r.cap.max; r.cap.maxFor == nil {
-		return nil
+	bounded, cancel := context.WithTimeout(ctx, r.MaxWait)
+	defer cancel()
+	err := a.wait(bounded)
+	if err != nil && a.slot.RetryAfter == 0 && bounded.Err() != nil {
+		err = a.try(ctx) // MaxWait ran out before the key's cap was known
+	} else if a.slot.RetryAfter > 0 {
+		err = nil
 	}
-	if r.max, err = r.cap.maxFor(ctx, r.key); err == nil && r.max < 0 {
-		err = fmt.Errorf("the cap is %d; for no cap, return Uncapped", r.max)
+	return a.finish(err)
+}
+
+// An acquisition is one call of Acquire or Wait.
+type acquisition struct {
+	*holding // the same in every try, so that one whose reply was lost is not counted twice
+
+	slot   Slot
+	call   storeCall // the one behind slot, until the hooks have been told
+	waited time.Duration
+}
+
+func (r *SlotRequest) begin(ctx context.Context) acquisition {
+	return acquisition{holding: &holding{SlotRequest: *r, ctx: context.WithoutCancel(ctx)}}
+}
+
+// findMax looks up the key's cap, unless ctx has ended.
+func (a *acquisition) findMax(ctx context.Context) (err error) {
+	switch c := a.Cap; {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case a.Max != nil:
+		a.max = *a.Max
+	case c.maxFor == nil:
+		a.max = c.max
+	default:
+		a.max, err = c.maxFor(ctx, a.Key)
+	}
+	if err == nil && a.max < 0 {
+		err = fmt.Errorf("the cap is %d; for no cap, return Uncapped", a.max)
 	}
 	if err != nil {
+		a.slot, a.max = Slot{}, 0
 		return fmt.Errorf("%w: CapConfig.MaxFor: %w", ErrNoLimits, err)
 	}
 	return nil
@@ -132,117 +158,72 @@ func (r *slotRequest) prepare(ctx context.Context) (err error) {
 
 // try makes one decision. Once begun it is seen through, so that a cancellation
 // cannot leave a slot behind.
-func (r *slotRequest) try(ctx context.Context) {
-	c := r.cap
-	r.slot, r.call = Slot{Max: r.max}, storeCall{}
-	h := &holding{cap: c, ctx: context.WithoutCancel(ctx), key: r.key, max: r.max}
-	if c.store == nil || r.max == Uncapped {
-		r.admit(h, r.max)
-		return
+func (a *acquisition) try(ctx context.Context) error {
+	if err := a.findMax(ctx); err != nil {
+		return err
 	}
+	c, most, asked := a.Cap, a.max, time.Now()
+	a.slot, a.call, a.degraded = Slot{Max: a.max}, storeCall{}, false
 	// A key that is full here is refused here, so a flood does not reach the store.
 	// OutageAllow has to ask, since it admits even that key while the store fails.
-	if r.max == 0 || c.onOutage != OutageAllow && c.isFull(r.key, r.max) {
-		r.admit(h, 0)
-		return
+	counted := c.store != nil && most != Uncapped
+	if counted && (most == 0 || c.guard.onOutage != OutageAllow && c.isFull(a.Key, most)) {
+		most = 0
+	} else if counted {
+		most = a.askStore()
 	}
 
-	if r.holder == "" {
-		r.holder = rand.Text()
-	}
-	h.holder, h.asked = r.holder, time.Now()
-	res, call, err := c.ask(h.ctx, c.timeout, store.Slots.AcquireSlot, h.request(r.max))
-	r.call, r.inDoubt = call, err != nil && (r.inDoubt || !errors.Is(err, store.ErrNotApplied))
-	r.slot.Degraded, h.degraded, h.sent = err != nil, err != nil, res.Held || r.inDoubt
-	switch {
-	case res.Held:
-		r.inDoubt = !r.admit(h, Uncapped)
-	case err == nil:
-		r.admit(h, 0)
-	case c.onOutage == OutageAllow:
-		r.admit(h, Uncapped)
-	case c.onOutage == OutageLocal:
-		r.admit(h, c.share(r.max))
-	default:
-		r.slot.unavailable, r.slot.RetryAfter = true, outageRetryAfter
-	}
-}
-
-// admit gives the request h, if this replica holds fewer than most of the key's slots.
-func (r *slotRequest) admit(h *holding, most int) bool {
-	c := r.cap
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || c.counts[r.key] >= most {
-		if r.slot.unavailable = c.closed; r.max > 0 || c.closed {
-			r.slot.RetryAfter = capRetryAfter
+	if c.closed || c.counts[a.Key] >= most {
+		if a.slot.unavailable = a.slot.unavailable || c.closed; a.max > 0 || c.closed {
+			a.slot.RetryAfter = capRetryAfter
 		}
-		return false
+		return nil
 	}
-	c.counts[r.key]++
-	c.held[h] = struct{}{}
-	if h.holder != "" {
-		h.startLease(h.asked)
+	c.counts[a.Key]++
+	c.held[a.holding] = struct{}{}
+	if counted {
+		a.startLease(asked)
 	}
-	r.slot.Allowed, r.slot.holding = true, h
-	return true
+	a.slot.Allowed, a.slot.holding = true, a.holding
+	return nil
 }
 
-func (r *slotRequest) finish(ctx context.Context, err error) (Slot, error) {
-	c := r.cap
-	if r.inDoubt && !r.slot.Allowed {
-		// The caller has had its Timeout. This goroutine ends within another.
-		go c.withdraw(context.WithoutCancel(ctx), r.key, r.holder)
+// askStore returns how many of the key's slots this replica may hold, this one included.
+func (a *acquisition) askStore() (most int) {
+	if a.holder == "" {
+		a.holder = rand.Text()
 	}
-	e := CapEvent{Outcome: OutcomeRefused, Max: r.slot.Max, Degraded: r.slot.Degraded, Waited: r.waited}
-	if r.slot.Allowed {
+	g := &a.Cap.guard
+	held, err := a.ask(a.ctx, g.timeout, &a.call, store.Slots.AcquireSlot, a.max)
+	a.sent = held || err != nil && (a.sent || !errors.Is(err, store.ErrNotApplied))
+	a.slot.Degraded, a.degraded = err != nil, err != nil
+	switch {
+	case held, err != nil && g.onOutage == OutageAllow:
+		return Uncapped
+	case err != nil && g.onOutage == OutageLocal:
+		return (a.max-1)/g.replicas() + 1
+	}
+	a.slot.unavailable = err != nil
+	return 0
+}
+
+func (a *acquisition) finish(err error) (Slot, error) {
+	e := CapEvent{Outcome: OutcomeRefused, Waited: a.waited}
+	if a.slot.Allowed {
 		e.Outcome = OutcomeAllowed
-	} else if err != nil && r.slot.RetryAfter == 0 {
+	} else if err != nil && a.slot.RetryAfter == 0 {
 		e.Outcome, e.Err = OutcomeError, err
 	}
-	c.emit(ctx, e, r.call)
-	return r.slot, err
-}
-
-// withdraw frees a slot that the store may hold for no request. If that fails, its lease runs out.
-func (c *Cap) withdraw(ctx context.Context, key, holder string) {
-	if _, call, _ := c.ask(ctx, c.timeout, store.Slots.ReleaseSlot, store.SlotRequest{Name: c.name, Key: key, Holder: holder}); call.made {
-		c.emit(ctx, CapEvent{Outcome: OutcomeWithdrawn}, call)
+	if a.emit(e, a.call); !a.slot.Allowed && a.sent {
+		go a.holding.withdraw() // the caller has had its Timeout
 	}
+	return a.slot, err
 }
 
 func (c *Cap) isFull(key string, most int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.closed || c.counts[key] >= most
-}
-
-// share returns ⌈most / replicas⌉, for a cap of at least 1.
-func (c *Cap) share(most int) int {
-	if c.fleet == nil {
-		return most
-	}
-	return (most-1)/max(c.fleet.Replicas(c.name), 1) + 1
-}
-
-// A slotStep is a method of store.Slots.
-type slotStep func(store.Slots, context.Context, store.SlotRequest) (store.SlotResult, error)
-
-// ask makes one store call, unless the guard keeps it away.
-func (c *Cap) ask(ctx context.Context, timeout time.Duration, step slotStep, req store.SlotRequest) (store.SlotResult, storeCall, error) {
-	pass := c.guard.enter(req.Key)
-	if pass.skip {
-		return store.SlotResult{}, storeCall{}, errSkipped
-	}
-	bounded, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	req.Max = min(req.Max, math.MaxInt32)
-	start := time.Now()
-	res, err := step(c.store, bounded, req)
-	call := storeCall{made: true, took: time.Since(start)}
-	if c.guard.leave(ctx, pass, req.Key, err) {
-		call.err = err
-	}
-	res.Held = res.Held && err == nil
-	return res, call, err
 }

@@ -1,13 +1,11 @@
 package ratelimit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
-	"reflect"
 	"slices"
 	"time"
 
@@ -56,44 +54,24 @@ type CapConfig struct {
 	_ [0]func()
 }
 
-func (cfg *CapConfig) check() error {
-	switch v := reflect.ValueOf(cfg.Store); {
-	case v.Kind() == reflect.Pointer && v.IsNil():
-		return errors.New("CapConfig.Store holds a nil pointer; pass a store, or leave the field out to count in this process")
-	case cfg.Store != nil && cfg.Name == "":
-		return errors.New(`CapConfig.Name is required with a Store; give each cap its own, such as "exports"`)
-	case cfg.Max <= 0 && cfg.MaxFor == nil:
-		return fmt.Errorf("CapConfig.Max is %d; use 1 or more, or Uncapped, or set CapConfig.MaxFor", cfg.Max)
-	case cfg.Max != 0 && cfg.MaxFor != nil:
-		return errors.New("CapConfig.Max and CapConfig.MaxFor are both set; return the default cap from the function")
-	case cfg.Timeout < 0:
-		return errors.New("CapConfig.Timeout is negative; leave it zero for 50 ms")
-	case cfg.OnOutage > OutageRefuse:
-		return errors.New("CapConfig.OnOutage is unknown; use OutageLocal, OutageAllow or OutageRefuse")
-	case cfg.MaxWaiters < 0 || cfg.MaxWaiters > mostWaiters:
-		return fmt.Errorf("CapConfig.MaxWaiters must be from 0 to %d; leave it zero for 1,000", mostWaiters)
-	case slices.ContainsFunc(cfg.Hooks, func(h CapHook) bool { return h == nil }):
-		return errors.New("CapConfig.Hooks holds a nil hook; leave it out")
-	}
-	return nil
-}
-
 // NewCap returns a Cap. It does not wait for the store.
 func NewCap(cfg CapConfig) (*Cap, error) {
-	if err := cfg.check(); err != nil {
-		return nil, fmt.Errorf("ratelimit: %w", err)
+	common := settings{cfg.Name, cfg.Store, cfg.Timeout, cfg.OnOutage, cfg.MaxWaiters, cfg.Logger}
+	err := check(common, cfg.Hooks)
+	switch {
+	case cfg.Max <= 0 && cfg.MaxFor == nil:
+		err = fmt.Errorf("Max is %d; use 1 or more, or Uncapped, or set CapConfig.MaxFor", cfg.Max)
+	case cfg.Max != 0 && cfg.MaxFor != nil:
+		err = errors.New("Max and CapConfig.MaxFor are both set; return the default cap from the function")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("ratelimit: CapConfig.%w", err)
 	}
 	c := &Cap{
-		name: cmp.Or(cfg.Name, "default"), store: cfg.Store, max: cfg.Max, maxFor: cfg.MaxFor,
-		timeout: cmp.Or(cfg.Timeout, defaultTimeout), onOutage: cfg.OnOutage, hooks: slices.Clone(cfg.Hooks),
+		store: cfg.Store, max: cfg.Max, maxFor: cfg.MaxFor, hooks: slices.Clone(cfg.Hooks),
 		counts: map[string]int{}, held: map[*holding]struct{}{},
 	}
-	c.lines.MaxPerKey = cmp.Or(cfg.MaxWaiters, defaultMaxWaiters)
-	c.lines.MaxTotal = 10 * c.lines.MaxPerKey
-	sharded, _ := cfg.Store.(store.Sharded)
-	c.guard = newGuard(c.name, sharded, cmp.Or(cfg.Logger, slog.Default()))
-	if c.fleet, _ = cfg.Store.(store.Fleet); c.fleet != nil {
-		c.fleet.Join(c.name)
-	}
+	c.guard.open(common)
+	bound(&c.lines, cfg.MaxWaiters)
 	return c, nil
 }

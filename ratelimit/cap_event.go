@@ -1,10 +1,9 @@
 package ratelimit
 
 import (
+	"cmp"
 	"context"
 	"time"
-
-	"github.com/weir/weir/internal/reqstate"
 )
 
 // A CapHook is told of each step of a [Cap]. It runs on the caller's goroutine,
@@ -13,7 +12,7 @@ type CapHook func(context.Context, CapEvent)
 
 // A CapEvent is what a Cap did in one step. It never holds the key.
 type CapEvent struct {
-	// Name is the Cap's.
+	// Name is the Cap's, or the request's Label.
 	Name string
 	// Outcome is OutcomeAllowed, OutcomeRefused or OutcomeError, once for each
 	// request. Each OutcomeAllowed is followed by one OutcomeReleased. The others
@@ -45,13 +44,11 @@ const (
 	OutcomeWithdrawn Outcome = "withdrawn" // the store may have had a slot that was not in use, and is told to free it
 )
 
-func (c *Cap) emit(ctx context.Context, e CapEvent, call storeCall) {
-	if len(c.hooks) == 0 {
-		return
-	}
-	e.Name, e.Shadow = c.name, reqstate.IsShadow(ctx)
+// emit tells the hooks of e, with what h and call add to it.
+func (h *holding) emit(e CapEvent, call storeCall) {
+	e.Name, e.Shadow, e.Max, e.Degraded = cmp.Or(h.Label, h.Cap.guard.name), h.Shadow, h.max, h.degraded
 	e.StoreCalled, e.StoreTime, e.StoreErr = call.made, call.took, call.err
-	for _, hook := range c.hooks {
-		hook(ctx, e)
+	for _, hook := range h.Cap.hooks {
+		hook(h.ctx, e)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -31,27 +32,44 @@ const (
 // goes on whatever the store does, so the store is told the truth as soon as it
 // can hear it, and admits nobody until the key is under its cap again.
 type holding struct {
-	cap      *Cap
+	SlotRequest
 	ctx      context.Context // the request's values, for hooks
-	key      string
 	max      int
-	holder   string    // empty if no store counts this slot
-	asked    time.Time // when the first lease began
+	holder   string // empty if no store counts this slot
 	degraded bool
 
-	mu       sync.Mutex // taken after cap.mu, if both are
+	mu       sync.Mutex // taken after Cap.mu, if both are
 	lease    *lease.Lease
 	sent     bool // the store may have the slot
 	released bool
 }
 
-func (h *holding) request(most int) store.SlotRequest {
-	return store.SlotRequest{Name: h.cap.name, Key: h.key, Holder: h.holder, Max: most, Lease: slotLease}
+// A slotStep is a method of store.Slots.
+type slotStep func(store.Slots, context.Context, store.SlotRequest) (store.SlotResult, error)
+
+// ask makes one store call about h, and reports whether the store holds the slot after it.
+func (h *holding) ask(ctx context.Context, timeout time.Duration, call *storeCall, step slotStep, most int) (held bool, err error) {
+	c := h.Cap
+	req := store.SlotRequest{Name: c.guard.name, Key: h.Key, Holder: h.holder, Max: min(most, math.MaxInt32), Lease: slotLease}
+	err = c.guard.call(ctx, h.Key, timeout, call, func(ctx context.Context) error {
+		res, err := step(c.store, ctx, req)
+		held = res.Held && err == nil
+		return err
+	})
+	return held, err
 }
 
-func (h *holding) emit(outcome Outcome, call storeCall) {
-	h.cap.emit(h.ctx, CapEvent{Outcome: outcome, Max: h.max, Degraded: h.degraded}, call)
+// report is ask in the background, where nobody waits and the hooks hear of the call as outcome.
+func (h *holding) report(ctx context.Context, outcome Outcome, step slotStep) (held bool, err error) {
+	var call storeCall
+	if held, err = h.ask(ctx, max(h.Cap.guard.timeout, slotRenewTimeout), &call, step, Uncapped); call.made {
+		h.emit(CapEvent{Outcome: outcome}, call)
+	}
+	return held, err
 }
+
+// withdraw frees a slot that the store may hold for no request. If that fails, its lease runs out.
+func (h *holding) withdraw() { _, _ = h.report(h.ctx, OutcomeWithdrawn, store.Slots.ReleaseSlot) }
 
 func (h *holding) startLease(asked time.Time) {
 	h.mu.Lock()
@@ -67,31 +85,23 @@ func (h *holding) Lost() { h.startLease(time.Now().Add(-slotLease / 3)) }
 
 // Renew implements lease.Holder.
 func (h *holding) Renew(ctx context.Context) (bool, error) {
-	c, timeout := h.cap, max(h.cap.timeout, slotRenewTimeout)
-	res, call, err := c.ask(ctx, timeout, store.Slots.RenewSlot, h.request(h.max))
-	if call.made {
-		h.emit(OutcomeRenewed, call)
+	held, err := h.report(ctx, OutcomeRenewed, store.Slots.RenewSlot)
+	if err != nil || held || !h.maySend() {
+		return held, err
 	}
-	if err != nil || res.Held {
-		return res.Held, err
+	held, err = h.report(h.ctx, OutcomeLapsed, store.Slots.AcquireSlot)
+	if !h.maySend() { // the release may have reached the store first
+		h.withdraw()
 	}
+	return held, err
+}
 
+// maySend reports whether the slot is still in use, and notes that the store may come to have it.
+func (h *holding) maySend() bool {
 	h.mu.Lock()
-	released := h.released
+	defer h.mu.Unlock()
 	h.sent = true
-	h.mu.Unlock()
-	if released {
-		return false, nil
-	}
-	res, call, err = c.ask(h.ctx, timeout, store.Slots.AcquireSlot, h.request(Uncapped))
-	h.emit(OutcomeLapsed, call)
-	h.mu.Lock()
-	released = h.released
-	h.mu.Unlock()
-	if released { // the release may have reached the store first
-		c.withdraw(h.ctx, h.key, h.holder)
-	}
-	return res.Held, err
+	return !h.released
 }
 
 func (h *holding) release(ctx context.Context) (err error) {
@@ -106,19 +116,19 @@ func (h *holding) release(ctx context.Context) (err error) {
 		current.Stop()
 	}
 
-	c := h.cap
+	c := h.Cap
 	var call storeCall
 	if sent {
-		_, call, err = c.ask(ctx, c.timeout, store.Slots.ReleaseSlot, h.request(0))
+		_, err = h.ask(ctx, c.guard.timeout, &call, store.Slots.ReleaseSlot, 0)
 	}
 	c.mu.Lock()
 	delete(c.held, h)
-	if c.counts[h.key]--; c.counts[h.key] == 0 {
-		delete(c.counts, h.key)
+	if c.counts[h.Key]--; c.counts[h.Key] == 0 {
+		delete(c.counts, h.Key)
 	}
 	c.mu.Unlock()
-	c.lines.Visit(h.key, (*capLine).wake)
-	h.emit(OutcomeReleased, call)
+	c.lines.Nudge(h.Key)
+	h.emit(CapEvent{Outcome: OutcomeReleased}, call)
 	return err
 }
 

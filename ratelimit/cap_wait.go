@@ -8,26 +8,14 @@ import (
 	"time"
 )
 
-// A slot freed on another replica is found by asking again, after a pause that
-// doubles between these.
+// A slot freed on another replica, or a higher cap, is found by asking again,
+// after a pause that doubles between these.
 const (
 	firstSlotPause = 10 * time.Millisecond
 	lastSlotPause  = 100 * time.Millisecond
 )
 
 var errCapUnavailable = errors.New("ratelimit: no slot can be had: the store is failing, or the Cap has been shut down")
-
-// A capLine is what the callers that wait for one key share.
-type capLine struct {
-	freed chan struct{} // holds a token if this replica has released a slot since the last try
-}
-
-func (l *capLine) wake() {
-	select {
-	case l.freed <- struct{}{}:
-	default:
-	}
-}
 
 // Wait blocks until it has one of key's slots, or ctx ends: the context is what
 // bounds the wait. On one replica, callers with the same key pass in order of
@@ -38,15 +26,8 @@ func (l *capLine) wake() {
 // help: [ErrCostTooHigh] for a cap of 0, and another if the Slot is Unavailable.
 // The other errors are Acquire's.
 func (c *Cap) Wait(ctx context.Context, key string) (Slot, error) {
-	r := slotRequest{cap: c, key: key}
-	err := r.prepare(ctx)
-	if err == nil {
-		err = r.wait(ctx)
-	}
-	if errors.Is(err, context.Canceled) {
-		r.slot = Slot{}
-	}
-	slot, err := r.finish(ctx, err)
+	a := (&SlotRequest{Cap: c, Key: key}).begin(ctx)
+	slot, err := a.finish(a.wait(ctx))
 	switch {
 	case err != nil || slot.Allowed:
 		return slot, err
@@ -56,51 +37,38 @@ func (c *Cap) Wait(ctx context.Context, key string) (Slot, error) {
 	return slot, fmt.Errorf("%w: the cap is 0", ErrCostTooHigh)
 }
 
-func (r *slotRequest) decided() bool {
-	return r.slot.Allowed || r.slot.unavailable || r.slot.RetryAfter == 0
+func (a *acquisition) decided() bool {
+	return a.slot.Allowed || a.slot.unavailable || a.slot.RetryAfter == 0
 }
 
-func (r *slotRequest) wait(ctx context.Context) error {
-	c, start, queue := r.cap, time.Now(), false
-	c.lines.Visit(r.key, func(*capLine) { queue = true })
-	if queue && r.max > 0 {
-		r.slot = Slot{Max: r.max, RetryAfter: capRetryAfter}
-	} else if r.try(ctx); r.decided() {
-		return nil
+func (a *acquisition) wait(ctx context.Context) (err error) {
+	c, start, queue := a.Cap, time.Now(), false
+	c.lines.Visit(a.Key, func(*struct{}) { queue = true })
+	if queue && a.findMax(ctx) == nil && a.max > 0 && a.max != Uncapped {
+		a.slot = Slot{Max: a.max, RetryAfter: capRetryAfter}
+	} else if err = a.try(ctx); err != nil || a.decided() {
+		return err
 	}
 
-	var freed <-chan struct{}
-	place, err := c.lines.Join(r.key, func(l *capLine) {
-		if l.freed == nil {
-			l.freed = make(chan struct{}, 1)
-		}
-		freed = l.freed
-	})
+	place, err := c.lines.Join(a.Key, nil)
 	if err != nil {
 		return ErrQueueFull
 	}
 	defer place.Leave(nil)
-	defer func() { r.waited = time.Since(start) }()
-	if err := place.Turn(ctx); err != nil {
-		return err
+	// The first try also finds a slot that was freed before there was a line to nudge.
+	err = place.Turn(ctx)
+	for pause := firstSlotPause; err == nil; pause = min(2*pause, lastSlotPause) {
+		if a.call.made {
+			a.emit(CapEvent{Outcome: OutcomeDelayed, Waited: time.Since(start)}, a.call)
+			a.call = storeCall{}
+		}
+		if err = a.try(ctx); err != nil || a.decided() {
+			break
+		}
+		err = place.Sleep(ctx, pause/2+rand.N(pause/2))
 	}
-	// The first try also finds a slot that was freed before there was a line to wake.
-	for pause := firstSlotPause; ctx.Err() == nil; pause = min(2*pause, lastSlotPause) {
-		if r.call.made {
-			c.emit(ctx, CapEvent{Outcome: OutcomeDelayed, Max: r.max, Degraded: r.slot.Degraded, Waited: time.Since(start)}, r.call)
-		}
-		if r.try(ctx); r.decided() {
-			return nil
-		}
-		var again <-chan time.Time
-		if c.store != nil {
-			again = time.After(pause/2 + rand.N(pause/2))
-		}
-		select {
-		case <-freed:
-		case <-again:
-		case <-ctx.Done():
-		}
+	if a.waited = time.Since(start); errors.Is(err, context.Canceled) {
+		a.slot = Slot{}
 	}
-	return ctx.Err()
+	return err
 }

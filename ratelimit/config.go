@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"log/slog"
 	"reflect"
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/limittable"
+	"github.com/weir/weir/internal/waitq"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )
@@ -54,69 +53,75 @@ type Config struct {
 	_ [0]func()
 }
 
+// New returns a Limiter. It does not wait for the store.
+func New(cfg Config) (*Limiter, error) {
+	common := settings{cfg.Name, cfg.Store, cfg.Timeout, cfg.OnOutage, cfg.MaxWaiters, cfg.Logger}
+	err := check(common, cfg.Hooks)
+	switch {
+	case len(cfg.Limits) == 0 && cfg.LimitsFor == nil:
+		err = errors.New("Limits is empty; list a limit such as PerMinute(100), or set Config.LimitsFor")
+	case len(cfg.Limits) > 0 && cfg.LimitsFor != nil:
+		err = errors.New("Limits and Config.LimitsFor are both set; return the default limits from the function")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("ratelimit: Config.%w", err)
+	}
+	if cfg.Store == nil {
+		cfg.Store = memstore.New(memstore.Config{Logger: cfg.Logger})
+		common.store = cfg.Store
+	}
+	l := &Limiter{store: cfg.Store, features: cfg.Store.LimitFeatures(), limitsFor: cfg.LimitsFor, hooks: slices.Clone(cfg.Hooks)}
+	if l.limitsFor == nil {
+		if l.fixed, err = newPlan(l, cmp.Or(cfg.Name, defaultName), l.features, cfg.Limits); err != nil {
+			return nil, fmt.Errorf("ratelimit: Config.Limits: %w", err)
+		}
+	}
+	l.guard.keepsTimeout = l.features.KeepsTimeout
+	l.guard.open(common) // last, since it joins the fleet
+	bound(&l.lines, cfg.MaxWaiters)
+	if cfg.OnOutage == OutageLocal {
+		l.local = newLocalLimits(&l.guard)
+	}
+	return l, nil
+}
+
 const (
+	defaultName       = "default"
 	defaultTimeout    = 50 * time.Millisecond
 	defaultMaxWaiters = 1000
 	mostWaiters       = 10_000_000
 )
 
-func (cfg *Config) check() error {
-	switch v := reflect.ValueOf(cfg.Store); {
+// settings are the fields that Config and CapConfig share.
+type settings struct {
+	name       string
+	store      any // a store.Limiter or a store.Slots, or nil
+	timeout    time.Duration
+	onOutage   Outage
+	maxWaiters int
+	log        *slog.Logger
+}
+
+// check returns an error that starts with the name of the field at fault.
+func check[H ~func(context.Context, E), E any](s settings, hooks []H) error {
+	switch v := reflect.ValueOf(s.store); {
 	case v.Kind() == reflect.Pointer && v.IsNil():
-		return errors.New("Config.Store holds a nil pointer; pass a store, or leave the field out for one in memory")
-	case cfg.Store != nil && cfg.Name == "":
-		return errors.New(`Config.Name is required with a Store; give each limiter its own, such as "api"`)
-	case len(cfg.Limits) == 0 && cfg.LimitsFor == nil:
-		return errors.New("Config.Limits is empty; list a limit such as PerMinute(100), or set Config.LimitsFor")
-	case len(cfg.Limits) > 0 && cfg.LimitsFor != nil:
-		return errors.New("Config.Limits and Config.LimitsFor are both set; return the default limits from the function")
-	case cfg.Timeout < 0:
-		return errors.New("Config.Timeout is negative; leave it zero for 50 ms")
-	case cfg.OnOutage > OutageRefuse:
-		return errors.New("Config.OnOutage is unknown; use OutageLocal, OutageAllow or OutageRefuse")
-	case cfg.MaxWaiters < 0 || cfg.MaxWaiters > mostWaiters:
-		return fmt.Errorf("Config.MaxWaiters must be from 0 to %d; leave it zero for 1,000", mostWaiters)
-	case slices.ContainsFunc(cfg.Hooks, func(h Hook) bool { return h == nil }):
-		return errors.New("Config.Hooks holds a nil hook; leave it out")
+		return errors.New("Store holds a nil pointer; pass a store, or leave the field out to count in this process")
+	case s.store != nil && s.name == "":
+		return errors.New(`Name is required with a Store; give each limiter or cap its own, such as "api"`)
+	case s.timeout < 0:
+		return fmt.Errorf("Timeout is negative; leave it zero for %v", defaultTimeout)
+	case s.onOutage > OutageRefuse:
+		return errors.New("OnOutage is unknown; use OutageLocal, OutageAllow or OutageRefuse")
+	case s.maxWaiters < 0 || s.maxWaiters > mostWaiters:
+		return fmt.Errorf("MaxWaiters must be from 0 to %d; leave it zero for 1,000", mostWaiters)
+	case slices.ContainsFunc(hooks, func(h H) bool { return h == nil }):
+		return errors.New("Hooks holds a nil hook; leave it out")
 	}
 	return nil
 }
 
-// New returns a Limiter. It does not wait for the store.
-func New(cfg Config) (*Limiter, error) {
-	if err := cfg.check(); err != nil {
-		return nil, fmt.Errorf("ratelimit: %w", err)
-	}
-	name, log := cmp.Or(cfg.Name, "default"), cmp.Or(cfg.Logger, slog.Default())
-	if cfg.Store == nil {
-		cfg.Store = memstore.New(memstore.Config{Logger: log})
-	}
-	l := &Limiter{
-		name: name, store: cfg.Store, features: cfg.Store.LimitFeatures(), limitsFor: cfg.LimitsFor,
-		timeout: cmp.Or(cfg.Timeout, defaultTimeout), onOutage: cfg.OnOutage, hooks: slices.Clone(cfg.Hooks),
-	}
-	l.lines.MaxPerKey = cmp.Or(cfg.MaxWaiters, defaultMaxWaiters)
-	l.lines.MaxTotal = 10 * l.lines.MaxPerKey
-
-	var err error
-	if l.limitsFor != nil {
-		l.plans = &planCache{seed: maphash.MakeSeed()}
-	} else if l.fixed, err = l.newPlan(cfg.Limits); err != nil {
-		return nil, fmt.Errorf("ratelimit: Config.Limits: %w", err)
-	}
-
-	sharded, _ := cfg.Store.(store.Sharded)
-	l.guard = newGuard(name, sharded, log)
-	fleet, _ := cfg.Store.(store.Fleet)
-	if fleet != nil {
-		fleet.Join(name)
-	}
-	memory, inMemory := cfg.Store.(*memstore.Store)
-	if inMemory && l.fixed != nil && l.fixed.set != nil && len(l.hooks) == 0 {
-		l.direct, l.table = l.fixed, limittable.Of(memory)
-	}
-	if l.onOutage == OutageLocal {
-		l.local = &localLimits{fleet: fleet, log: log, mirrors: !inMemory}
-	}
-	return l, nil
+func bound[S any](lines *waitq.Lines[S], maxWaiters int) {
+	lines.MaxPerKey = cmp.Or(maxWaiters, defaultMaxWaiters)
+	lines.MaxTotal = 10 * lines.MaxPerKey
 }

@@ -3,13 +3,15 @@ package ratelimit
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 )
 
 // A Decision is a Limiter's answer. A refusal is a Decision, not an error.
 //
-// Where a key has several limits, it describes the tightest: the one with the
-// least remaining, and of those the latest reset.
+// Where a key has several limits, a refusal describes the one that refused with
+// the longest wait. An admission describes the tightest: the one with the least
+// remaining, and of those the latest reset.
 type Decision struct {
 	// Allowed says that the request may go ahead, and has been charged.
 	Allowed bool
@@ -17,7 +19,8 @@ type Decision struct {
 	Degraded bool
 
 	source source
-	index  uint8 // of the tightest limit in plan.limits
+	index  uint8 // of the limit described, in plan.limits
+	shadow bool
 
 	// Remaining is how much more would pass now. It is math.MaxInt64 for an unlimited key.
 	Remaining int64
@@ -27,10 +30,11 @@ type Decision struct {
 	// ResetAfter is the time until the allowance is whole again.
 	ResetAfter time.Duration
 
-	at   int64 // the store's clock, in Unix microseconds
-	cost int64 // what has been charged
-	plan *plan
-	key  string
+	at    int64 // the store's clock, in Unix microseconds
+	cost  int64 // what has been charged
+	plan  *plan
+	key   string
+	label string
 }
 
 // A source is who made a decision, and so who can settle it.
@@ -56,11 +60,11 @@ func (d Decision) Limit() (Limit, bool) {
 
 // Limits yields all the limits that applied to the key.
 func (d Decision) Limits() iter.Seq[Limit] {
-	return func(yield func(Limit) bool) {
-		for i := 0; d.plan != nil && i < len(d.plan.limits) && yield(d.plan.limits[i]); {
-			i++
-		}
+	var limits []Limit
+	if d.plan != nil {
+		limits = d.plan.limits
 	}
+	return slices.Values(limits)
 }
 
 // ResetAt returns when the allowance is whole again, on the store's clock. For a

@@ -1,10 +1,9 @@
 package ratelimit
 
 import (
+	"cmp"
 	"context"
 	"time"
-
-	"github.com/weir/weir/internal/reqstate"
 )
 
 // A Hook is told of each decision, and of each other call to the store. It runs
@@ -13,10 +12,10 @@ type Hook func(context.Context, Event)
 
 // An Event is what a Limiter did in one step. It never holds the key.
 type Event struct {
-	// Name is the Limiter's.
+	// Name is the Limiter's, or the Charge's Label.
 	Name    string
 	Outcome Outcome
-	// Limit is the tightest limit, or zero if none was counted.
+	// Limit is that of the Decision, or zero if none was counted.
 	Limit Limit
 	// Cost is the request's cost, or for OutcomeSettled the change in it.
 	Cost int64
@@ -53,13 +52,6 @@ const (
 
 func (o Outcome) String() string { return string(o) }
 
-// A storeCall is what the hooks are told of a call to the store.
-type storeCall struct {
-	made bool
-	took time.Duration // measured only if there are hooks
-	err  error
-}
-
 // outcomeOf names the end of a request.
 func outcomeOf(d *Decision, err error) Outcome {
 	switch {
@@ -71,15 +63,14 @@ func outcomeOf(d *Decision, err error) Outcome {
 	return OutcomeRefused
 }
 
-func (l *Limiter) emit(ctx context.Context, outcome Outcome, d *Decision, cost int64, call storeCall, err error) {
-	if len(l.hooks) == 0 {
-		return
+func (l *Limiter) emit(ctx context.Context, outcome Outcome, d *Decision, cost int64, call *storeCall, err error) {
+	var e Event // a literal would be built and then copied
+	e.Name, e.Outcome, e.Cost, e.Shadow = cmp.Or(d.label, l.guard.name), outcome, cost, d.shadow
+	e.Remaining, e.RetryAfter, e.Degraded = d.Remaining, d.RetryAfter, d.Degraded
+	e.StoreCalled, e.StoreTime, e.StoreErr = call.made, call.took, call.err
+	if d.source >= impossible {
+		e.Limit = d.plan.limits[d.index]
 	}
-	e := Event{
-		Name: l.name, Outcome: outcome, Cost: cost, Remaining: d.Remaining, RetryAfter: d.RetryAfter, Degraded: d.Degraded,
-		Shadow: reqstate.IsShadow(ctx), StoreCalled: call.made, StoreTime: call.took, StoreErr: call.err,
-	}
-	e.Limit, _ = d.Limit()
 	if outcome == OutcomeError {
 		e.Err = err
 	}

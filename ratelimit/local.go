@@ -3,7 +3,7 @@ package ratelimit
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,128 +12,133 @@ import (
 	"github.com/weir/weir/store/memstore"
 )
 
-// localLimits is the policy OutageLocal. It keeps the whole limits in memory,
-// and charges each request once for every replica, as if all had the same
-// traffic. That admits ⌈limit / replicas⌉, and leaves the state valid when the
-// number of replicas changes.
+// localLimits is the policy OutageLocal. It enforces this replica's share of each
+// limit in memory, and owes the store what it admits. A key that the memory has
+// no room for is refused by take, and only forgotten by the other methods.
 type localLimits struct {
-	fleet   store.Fleet // nil: one replica, and no payback
-	log     *slog.Logger
-	mirrors bool // whether to remember which keys the store says are spent
-
-	mu     sync.Mutex      // makes a look and the charge that follows it one step
-	now    time.Time       // the memory's clock, which stands still during a step
-	memory *memstore.Store // made at first need
+	*guard
+	mu     sync.Mutex // makes a look and the charge that follows it one step
+	memory func() *memstore.Store
 }
 
-// begin starts a step, which the caller ends by unlocking mu.
-func (s *localLimits) begin() {
-	s.mu.Lock()
-	s.now = time.Now()
-	if s.memory == nil {
-		s.memory = memstore.New(memstore.Config{Logger: s.log, Now: func() time.Time { return s.now }})
+func newLocalLimits(g *guard) *localLimits {
+	return &localLimits{guard: g, memory: sync.OnceValue(func() *memstore.Store { return memstore.New(memstore.Config{Logger: g.log}) })}
+}
+
+// A share is a plan with ⌈1 / replicas⌉ of each limit of another, which its given follows.
+type share struct {
+	*plan
+	replicas int64
+}
+
+func (s *share) of(n int64) int64 { return (n + s.replicas - 1) / s.replicas }
+
+func (s *localLimits) shareOf(whole *plan) *share {
+	n := int64(s.replicas())
+	if known := whole.share.Load(); known != nil && known.replicas == n {
+		return known
 	}
-}
-
-func (s *localLimits) replicas(set *store.LimitSet) int64 {
-	if s.fleet == nil {
-		return 1
+	sh, limits := &share{replicas: n}, slices.Clone(whole.limits)
+	for i, l := range limits {
+		limits[i].Count, limits[i].Burst = sh.of(l.Count), sh.of(l.Burst)
 	}
-	return max(int64(s.fleet.Replicas(set.Name())), 1)
-}
-
-func (s *localLimits) look(set *store.LimitSet, key string, cost int64) store.TakeResult {
-	res, _ := s.memory.Take(context.Background(), store.TakeRequest{Limits: set, Key: key, Cost: cost, Peek: true}) // a look needs no room
-	return res
-}
-
-// charge applies change once for each of n replicas.
-func (s *localLimits) charge(change store.SettleRequest, n int64) error {
-	change.Cost, change.Requests = quota.Times(change.Cost, n), quota.Times(change.Requests, n)
-	return s.memory.Settle(context.Background(), change)
+	var err error
+	if sh.plan, err = newPlan(nil, s.name, s.memory().LimitFeatures(), limits); err != nil {
+		sh.plan = whole // rounding has put a bucket's fill time past its bound
+	}
+	whole.share.Store(sh)
+	return sh
 }
 
 // take fills in d after the store's failure, and reports false if the memory had no room for the key.
-func (s *localLimits) take(d *Decision, p *plan, key string, cost int64, peek bool, failure error) bool {
-	n, need := s.replicas(p.set), cost
-	if cost > 0 {
-		// The last unit of a share may overdraw, which rounds the share up. A cost
-		// above the share passes when the allowance is whole.
-		need = min(quota.Times(cost-1, n)+1, p.maxCost)
-	}
-	s.begin()
-	res := s.look(p.set, key, need)
-	change := store.SettleRequest{Limits: p.set, Key: key, Cost: min(cost, quota.MaxCount), Requests: 1, UnixMicro: res.UnixMicro}
-	charged := res.Allowed && !peek
-	if charged {
-		if s.charge(change, n) != nil {
-			s.mu.Unlock()
-			return false
-		}
-		res = s.look(p.set, key, 0)
-		res.Allowed, res.RetryAfter = true, 0
+func (s *localLimits) take(d *Decision, peek bool, failure error) bool {
+	sh := s.shareOf(d.plan)
+	cost := min(d.cost, sh.maxCost) // a cost above the share passes when the allowance is whole
+	s.mu.Lock()
+	res, err := s.memory().Take(context.Background(), store.TakeRequest{Limits: sh.set, Key: d.key, Cost: cost, Peek: peek})
+	charged := err == nil && res.Allowed && !peek
+	if charged && cost < d.cost {
+		s.correct(sh, d.key, res.UnixMicro, cost, d.cost, 0)
 	}
 	s.mu.Unlock()
+	limit := sh.limits[res.Limit]
+	res.Limit = slices.Index(sh.given, limit)
+	if err != nil || d.fill(&res, fromReplica) != nil {
+		return false
+	}
 
-	from := fromReplica
 	if charged && s.fleet != nil {
+		debt := store.SettleRequest{Limits: d.plan.set, Key: d.key, Cost: min(d.cost, quota.MaxCount), Requests: 1, UnixMicro: d.at}
 		if errors.Is(failure, store.ErrNotApplied) {
-			from = fromReplicaUnsent
-			s.fleet.Owe(change)
+			d.source = fromReplicaUnsent
+			s.fleet.Owe(debt)
 		} else if doubt, ok := errors.AsType[store.DoubtfulError](failure); ok {
-			doubt.IfNotApplied(func() { s.fleet.Owe(change) })
+			doubt.IfNotApplied(func() { s.fleet.Owe(debt) })
 		}
 	}
-	res.Remaining = (res.Remaining + n - 1) / n
-	d.fill(&res, from, p, key, cost)
 	return true
+}
+
+// correct moves a charge from one cost to another. No limit is charged more than
+// its whole share, since a debt would keep the key waiting for many periods.
+func (s *localLimits) correct(sh *share, key string, at, from, to, requests int64) {
+	for i, l := range sh.limits {
+		_ = s.memory().Settle(context.Background(), store.SettleRequest{
+			Limits: sh.singles[i], Key: key, Cost: min(to, l.Capacity()) - min(from, l.Capacity()), Requests: requests, UnixMicro: at,
+		})
+	}
+}
+
+// settle applies to the memory a change in d's cost. The store is owed it too,
+// unless that would refund a charge that the store may never have had.
+func (s *localLimits) settle(d *Decision, from int64, change store.SettleRequest) {
+	s.correct(s.shareOf(d.plan), d.key, d.at, from, from+change.Cost, change.Requests)
+	if change.Cost > 0 {
+		change.UnixMicro = time.Now().UnixMicro()
+	}
+	if d.source == fromReplicaUnsent || s.fleet != nil && change.Cost > 0 {
+		s.fleet.Owe(change)
+	}
+}
+
+func (s *localLimits) look(set *store.LimitSet, key string) store.TakeResult {
+	res, _ := s.memory().Take(context.Background(), store.TakeRequest{Limits: set, Key: key, Peek: true}) // a look needs no room
+	return res
 }
 
 // mirror lowers the memory to what the store says is left of d's limit, so that
 // an outage does not hand a spent key a fresh share.
 func (s *localLimits) mirror(d *Decision) {
-	set := d.plan.singles[d.index]
-	s.begin()
-	defer s.mu.Unlock()
-	if over := s.look(set, d.key, 0).Remaining - d.Remaining; over > 0 {
-		_ = s.charge(store.SettleRequest{Limits: set, Key: d.key, Cost: over, Requests: over}, 1) // with no room, the key is only forgotten
+	if s.inProcess {
+		return
 	}
-}
-
-// settle corrects a decision that take made.
-func (s *localLimits) settle(change store.SettleRequest, unsent bool) {
-	n := s.replicas(change.Limits)
-	s.begin()
-	if change.Cost > 0 {
-		change.UnixMicro = s.now.UnixMicro()
-	}
-	_ = s.charge(change, n) // with no room, the key is only forgotten
-	s.mu.Unlock()
-	if unsent || s.fleet != nil && change.Cost > 0 {
-		s.fleet.Owe(change)
-	}
-}
-
-// followSettlement is told how settling one of the store's decisions ended. It
-// reports whether it has taken over a charge that the store could not be sent.
-func (s *localLimits) followSettlement(change store.SettleRequest, err error) bool {
-	switch {
-	case err == nil && change.Cost < 0 && s.mirrors: // the key may no longer be spent
-		s.begin()
-		defer s.mu.Unlock()
-		change.UnixMicro = s.now.UnixMicro()
-		_ = s.charge(change, 1) // a refund needs no room
-	case errors.Is(err, store.ErrNotApplied) && change.Cost > 0 && s.fleet != nil:
-		s.settle(change, true)
-		return true
-	}
-	return false
-}
-
-func (s *localLimits) reset(req store.ResetRequest) {
+	sh := s.shareOf(d.plan)
+	set := sh.singles[sh.indexOf(sh.given[d.index])]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.memory != nil {
-		_ = s.memory.Reset(context.Background(), req) // cannot fail
+	if over := s.look(set, d.key).Remaining - sh.of(d.Remaining); over > 0 {
+		_ = s.memory().Settle(context.Background(), store.SettleRequest{Limits: set, Key: d.key, Cost: over, Requests: over})
+	}
+}
+
+// mirrorRefund takes a refund that the store has made off what mirror charged, newest first.
+func (s *localLimits) mirrorRefund(d *Decision, refund quota.Amount) {
+	sh := s.shareOf(d.plan)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, set := range sh.singles {
+		n := sh.of(refund.Cost)
+		if sh.limits[i].PerRequest {
+			n = refund.Requests
+		}
+		for res, gained := s.look(set, d.key), n; n > 0 && gained > 0 && res.ResetAfter > 0; n -= gained {
+			at, before := res.UnixMicro, res.Remaining
+			if sh.limits[i].Algorithm == SlidingLog { // a log gives back only what was charged at that very time
+				at += quota.Micros(res.ResetAfter) - quota.Micros(sh.limits[i].Period)
+			}
+			_ = s.memory().Settle(context.Background(), store.SettleRequest{Limits: set, Key: d.key, Cost: -n, Requests: -n, UnixMicro: at})
+			res = s.look(set, d.key)
+			gained = res.Remaining - before
+		}
 	}
 }

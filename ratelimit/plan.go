@@ -7,13 +7,38 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
 
-// A plan is a list of limits, checked and prepared for one Limiter. It never changes.
+// A LimitError says why a list of limits cannot be used.
+type LimitError struct {
+	// Limit is the one at fault, as text. It is empty for a fault of the whole list.
+	Limit string
+	// Err is the cause.
+	Err error
+}
+
+func (e *LimitError) Error() string {
+	if e.Limit == "" {
+		return e.Err.Error()
+	}
+	return fmt.Sprintf("limit %q: %v", e.Limit, e.Err)
+}
+
+func (e *LimitError) Unwrap() error { return e.Err }
+
+// CheckLimits returns a [*LimitError] unless st can decide these limits together
+// for one key. It changes nothing in st.
+func CheckLimits(st store.Limiter, limits []Limit) error {
+	_, err := newPlan(nil, defaultName, st.LimitFeatures(), limits)
+	return err
+}
+
+// A plan is a list of limits, checked and prepared for one Limiter.
 type plan struct {
 	owner  *Limiter
 	given  []Limit // as the user listed them
@@ -23,57 +48,53 @@ type plan struct {
 	singles []*store.LimitSet // each limit of set alone
 	maxCost int64
 	dearest int // the index of the limit that sets maxCost, or of one whose count is 0
+
+	share atomic.Pointer[share] // the latest that an outage needed; nothing else changes
 }
 
-func (p *plan) rules() []quota.Rule { return (*quota.Set)(p.set).Rules() }
+func (p *plan) needsState(cost int64) bool { return p.set != nil && uint64(cost) <= uint64(p.maxCost) }
 
-func (l *Limiter) newPlan(given []Limit) (*plan, error) {
+func newPlan(owner *Limiter, name string, features store.LimitFeatures, given []Limit) (*plan, error) {
 	if len(given) == 0 {
-		return nil, errors.New("the list is empty; to admit everything, list Unlimited()")
+		return nil, &LimitError{Err: errors.New("the list is empty; to admit everything, list Unlimited()")}
 	}
 	if len(given) > quota.MaxLimits {
-		return nil, fmt.Errorf("a key takes at most %d limits, not %d", quota.MaxLimits, len(given))
+		return nil, &LimitError{Err: fmt.Errorf("a key takes at most %d limits, not %d", quota.MaxLimits, len(given))}
 	}
-	p := &plan{owner: l, given: slices.Clone(given), maxCost: math.MaxInt64}
+	p := &plan{owner: owner, given: slices.Clone(given), maxCost: math.MaxInt64}
 	for _, limit := range given {
-		if err := p.add(limit, l.features); err != nil {
-			return nil, fmt.Errorf("limit %q: %w", limit.String(), err)
+		if err := p.add(limit, features); err != nil {
+			return nil, &LimitError{limit.String(), err}
 		}
 	}
-	if i := slices.IndexFunc(p.limits, func(l Limit) bool { return l.Count == 0 }); i >= 0 || len(p.limits) == 0 {
-		p.dearest = i
+	if p.dearest = slices.IndexFunc(p.limits, func(l Limit) bool { return l.Count == 0 }); p.dearest >= 0 || len(p.limits) == 0 {
 		return p, nil
 	}
-	limits := make([]store.Limit, len(p.limits))
+	values := make([]quota.Values, len(p.limits))
 	for i, l := range p.limits {
-		limits[i] = store.Limit{Algorithm: l.Algorithm, Count: l.Count, Period: l.Period, Burst: l.Burst, PerRequest: l.PerRequest}
-		if !l.PerRequest && l.Capacity() < p.maxCost {
+		if values[i] = l.values(); !l.PerRequest && l.Capacity() < p.maxCost {
 			p.maxCost, p.dearest = l.Capacity(), i
 		}
 	}
-	var err error
-	if p.set, err = store.NewLimitSet(l.name, limits...); err != nil {
-		return nil, err
+	set, err := quota.NewSet(name, values...)
+	if err != nil {
+		return nil, &LimitError{Err: err}
 	}
-	for i := range limits {
-		p.singles = append(p.singles, (*store.LimitSet)((*quota.Set)(p.set).Single(i)))
+	p.set = (*store.LimitSet)(set)
+	for i := range values {
+		p.singles = append(p.singles, (*store.LimitSet)(set.Single(i)))
 	}
 	return p, nil
 }
 
 func (p *plan) add(limit Limit, features store.LimitFeatures) error {
-	if err := limit.check(); err != nil || limit.unlimited {
+	// Equal limits have one state, to be charged once.
+	if err := limit.check(); err != nil || limit.unlimited || p.indexOf(limit) >= 0 {
 		return err
 	}
-	for _, other := range p.limits {
-		if other.values() == limit.values() {
-			return nil // one state, to be charged once
-		}
-		if limit.Name != "" && other.Name == limit.Name {
-			return errors.New("another limit has the same name")
-		}
-	}
 	switch {
+	case limit.Name != "" && slices.ContainsFunc(p.limits, func(other Limit) bool { return other.Name == limit.Name }):
+		return errors.New("another limit has the same name")
 	case !slices.Contains(features.Algorithms, limit.Algorithm):
 		return fmt.Errorf("the store has no %v; it has %v", limit.Algorithm, features.Algorithms)
 	case len(p.limits) > 0 && !features.SeveralLimits:
@@ -83,27 +104,37 @@ func (p *plan) add(limit Limit, features store.LimitFeatures) error {
 	return nil
 }
 
-// A planCache remembers recent answers of Config.LimitsFor. A plan that is
-// pushed out is only prepared again.
-type planCache struct {
-	seed  maphash.Seed
-	slots [1024]atomic.Pointer[plan]
+func (p *plan) indexOf(limit Limit) int {
+	return slices.IndexFunc(p.limits, func(other Limit) bool { return other.values() == limit.values() })
 }
 
-func (l *Limiter) planFor(ctx context.Context, key string) (*plan, error) {
-	limits, err := l.limitsFor(ctx, key)
-	if err != nil {
-		return nil, fmt.Errorf("%w: Config.LimitsFor: %w", ErrNoLimits, err)
+// A planCache remembers recent lists of limits. A plan that is pushed out is only prepared again.
+type planCache struct {
+	once  sync.Once
+	seed  maphash.Seed
+	slots *[1024]atomic.Pointer[plan]
+}
+
+// plan returns the limits that apply to c.
+func (c *Charge) plan(ctx context.Context) (p *plan, err error) {
+	l, limits := c.Limiter, c.Limits
+	if limits == nil && l.fixed != nil {
+		return l.fixed, nil
+	} else if limits == nil {
+		if limits, err = l.limitsFor(ctx, c.Key); err != nil {
+			return nil, fmt.Errorf("%w: Config.LimitsFor: %w", ErrNoLimits, err)
+		}
 	}
+	cache := &l.plans
+	cache.once.Do(func() { cache.seed, cache.slots = maphash.MakeSeed(), new([1024]atomic.Pointer[plan]) })
 	var hash uint64
 	for _, limit := range limits[:min(len(limits), quota.MaxLimits)] {
-		hash = hash*31 + maphash.Comparable(l.plans.seed, limit)
+		hash = hash*31 + maphash.Comparable(cache.seed, limit)
 	}
-	slot := &l.plans.slots[hash%uint64(len(l.plans.slots))]
-	p := slot.Load()
-	if p == nil || !slices.Equal(p.given, limits) {
-		if p, err = l.newPlan(limits); err != nil {
-			return nil, fmt.Errorf("%w: Config.LimitsFor: %w", ErrNoLimits, err)
+	slot := &cache.slots[hash%uint64(len(cache.slots))]
+	if p = slot.Load(); p == nil || !slices.Equal(p.given, limits) {
+		if p, err = newPlan(l, l.guard.name, l.features, limits); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrNoLimits, err)
 		}
 		slot.Store(p)
 	}

@@ -9,10 +9,8 @@ import (
 	"github.com/weir/weir/store"
 )
 
-// notCharged is the cost of a Decision from Peek.
+// notCharged is the cost of a Decision from Peek, or after Refund.
 const notCharged = -1
-
-var errSkipped = fmt.Errorf("it is failing, and was not called: %w", store.ErrNotApplied)
 
 // Settle corrects an allowed decision to its true cost, once that is known, in
 // the store that made it. It goes ahead even if ctx has ended.
@@ -27,38 +25,56 @@ var errSkipped = fmt.Errorf("it is failing, and was not called: %w", store.ErrNo
 // nothing; a copy of d would be settled again. It does nothing for a decision
 // that charged nothing. After an error the correction may have been lost.
 func (l *Limiter) Settle(ctx context.Context, d *Decision, cost int64) error {
-	switch {
-	case cost < 0:
+	if cost < 0 {
 		return ErrNegativeCost
+	}
+	return l.settle(ctx, d, min(cost, quota.MaxCount))
+}
+
+// Refund is Settle for a request that never ran: PerRequest limits give their
+// charge back too. It adds the refund to d.Remaining.
+func (l *Limiter) Refund(ctx context.Context, d *Decision) error { return l.settle(ctx, d, notCharged) }
+
+func (l *Limiter) settle(ctx context.Context, d *Decision, cost int64) (err error) {
+	switch {
 	case d == nil || d.plan != nil && d.plan.owner != l:
-		return errors.New("ratelimit: Settle needs a Decision from the same Limiter")
+		return errors.New("ratelimit: the Decision to settle must come from the same Limiter")
 	case !d.Allowed || d.source < fromStore || d.cost == notCharged:
 		return nil
 	case !l.features.Settle:
 		return unsupported("settle")
-	}
-	cost = min(cost, quota.MaxCount)
-	change := store.SettleRequest{
-		Limits: d.plan.set, Key: d.key, Cost: cost - min(d.cost, quota.MaxCount), UnixMicro: d.at, Timeout: l.timeout,
-	}
-	if change.Cost == 0 {
+	case d.cost == cost:
 		return nil
 	}
+	change := store.SettleRequest{
+		Limits: d.plan.set, Key: d.key, Cost: max(cost, 0) - min(d.cost, quota.MaxCount), UnixMicro: d.at, Timeout: l.guard.timeout,
+	}
+	if cost == notCharged {
+		change.Requests = -1
+	}
+	refund := quota.Amount{Cost: -change.Cost, Requests: -change.Requests}
 
 	var call storeCall
-	var err error
 	if d.source == fromStore {
-		call, err = l.guarded(context.WithoutCancel(ctx), d.key, func(ctx context.Context) error { return l.store.Settle(ctx, change) })
-		if l.local != nil && l.local.followSettlement(change, err) {
-			err = nil
-		}
-	} else {
-		l.local.settle(change, d.source == fromReplicaUnsent)
+		err = l.change(context.WithoutCancel(ctx), d.key, &call, func(ctx context.Context) error { return l.store.Settle(ctx, change) })
+	}
+	switch {
+	case d.source != fromStore:
+		l.local.settle(d, d.cost, change)
+	case l.local == nil:
+	case err == nil && cost < d.cost && !l.guard.inProcess:
+		l.local.mirrorRefund(d, refund)
+	case errors.Is(err, store.ErrNotApplied) && change.Cost > 0 && l.guard.fleet != nil:
+		l.local.settle(d, 0, change)
+		err = nil
 	}
 	if !errors.Is(err, store.ErrNotApplied) {
 		d.cost = cost // also when in doubt: a second try could apply it twice
 	}
-	l.emit(ctx, OutcomeSettled, d, change.Cost, call, err)
+	if rule := &(*quota.Set)(d.plan.set).Rules()[d.index]; err == nil && cost == notCharged {
+		d.Remaining = min(d.Remaining+rule.Of(refund), rule.Capacity)
+	}
+	l.emit(ctx, OutcomeSettled, d, change.Cost, &call, err)
 	return err
 }
 
@@ -67,26 +83,21 @@ func (l *Limiter) Reset(ctx context.Context, key string) error {
 	if !l.features.Reset {
 		return unsupported("reset")
 	}
-	req := store.ResetRequest{Name: l.name, Key: key, Timeout: l.timeout}
+	req := store.ResetRequest{Name: l.guard.name, Key: key, Timeout: l.guard.timeout}
 	if l.local != nil {
-		l.local.reset(req)
+		_ = l.local.memory().Reset(ctx, req) // cannot fail
 	}
-	call, err := l.guarded(ctx, key, func(ctx context.Context) error { return l.store.Reset(ctx, req) })
-	l.emit(ctx, OutcomeReset, &Decision{}, 0, call, err)
+	var call storeCall
+	err := l.change(ctx, key, &call, func(ctx context.Context) error { return l.store.Reset(ctx, req) })
+	l.lines.Nudge(key)
+	l.emit(ctx, OutcomeReset, &Decision{}, 0, &call, err)
 	return err
 }
 
-// guarded makes a store call that no outage policy can stand in for.
-func (l *Limiter) guarded(ctx context.Context, key string, do func(context.Context) error) (call storeCall, err error) {
-	err = errSkipped
-	if pass := l.guard.enter(key); !pass.skip {
-		call = l.call(ctx, do)
-		if err = call.err; !l.guard.leave(ctx, pass, key, err) {
-			call.err = nil
-		}
+// change makes a store call that no outage policy can stand in for.
+func (l *Limiter) change(ctx context.Context, key string, call *storeCall, do func(context.Context) error) error {
+	if err := l.guard.call(ctx, key, l.guard.timeout, call, do); err != nil {
+		return fmt.Errorf("ratelimit: the store failed: %w", err)
 	}
-	if err != nil {
-		err = fmt.Errorf("ratelimit: the store failed: %w", err)
-	}
-	return call, err
+	return nil
 }

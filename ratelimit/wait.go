@@ -20,6 +20,10 @@ var (
 	ErrQueueFull = errors.New("ratelimit: too many callers are waiting")
 )
 
+// recheckEvery is how soon the head of a line learns of an upgrade, a refund or
+// a Reset that nothing on this replica tells it of.
+const recheckEvery = time.Second
+
 // A backlog is what the callers in one key's line know together.
 type backlog struct {
 	want quota.Amount // by all of them
@@ -35,56 +39,78 @@ func (l *Limiter) Wait(ctx context.Context, key string) (Decision, error) {
 // WaitN blocks until key is charged cost, or ctx ends: the context is what bounds
 // the wait. On one replica, callers with the same key pass in order of arrival;
 // AllowN does not queue behind them. With a Burst of 1 this is the leaky bucket.
+// A change in the key's limits reaches those who wait within a second.
 //
 // A caller that gets an error has been charged nothing. [ErrDeadline] and
 // [ErrQueueFull] come at once, beside a refusal whose RetryAfter allows for the
 // callers ahead. A count of 0 gives [ErrCostTooHigh]. The other errors are AllowN's.
 func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) (Decision, error) {
-	w := waiter{l: l, key: key, cost: cost}
+	w := waiter{c: Charge{Limiter: l, Key: key, Cost: cost, Free: true}}
 	err := w.wait(ctx)
-	if err != nil && !errors.Is(err, ErrDeadline) && !errors.Is(err, ErrQueueFull) && !errors.Is(err, ErrCostTooHigh) {
-		w.d = Decision{}
-	}
-	l.emit(ctx, outcomeOf(&w.d, err), &w.d, cost, w.call, err)
+	l.emit(ctx, outcomeOf(&w.d, err), &w.d, cost, &w.call, err)
 	return w.d, err
 }
 
-// A waiter is one call of WaitN.
-type waiter struct {
-	l    *Limiter
-	key  string
-	cost int64
+// waitAWhile is WaitN within c.MaxWait, where giving up is a refusal and no error.
+func (c *Charge) waitAWhile(ctx context.Context, d *Decision, call *storeCall) error {
+	bounded, cancel := context.WithTimeout(ctx, c.MaxWait)
+	defer cancel()
+	w := waiter{c: *c}
+	err := w.wait(bounded)
+	switch {
+	case errors.Is(err, ErrDeadline), errors.Is(err, ErrQueueFull):
+		err = nil
+	case errors.Is(err, context.DeadlineExceeded) && bounded.Err() != nil:
+		err = w.ask(ctx) // it has no decision yet to be answered with
+	}
+	*d, *call = w.d, w.call
+	return err
+}
 
+// A waiter is one request that may wait.
+type waiter struct {
+	c    Charge
 	d    Decision
 	seen time.Time // when d was made; zero if this waiter has not asked yet
 	call storeCall // the one behind d, until the hooks have been told
 }
 
 func (w *waiter) wait(ctx context.Context) error {
+	lines, key := &w.c.Limiter.lines, w.c.Key
+	w.c.begin(&w.d)
+	var current *plan // nil unless there is a line
 	var ahead backlog
-	w.l.lines.Visit(w.key, func(b *backlog) { ahead = *b })
-	// With nobody to overtake, or a cost that is an error, there is no need to queue first.
-	if p := ahead.last.plan; p == nil || w.cost < 0 || w.cost > p.maxCost {
+	if lines.Visit(key, func(b *backlog) { ahead = *b }); ahead.want.Requests > 0 {
+		current, _ = w.c.plan(ctx) // ask meets the same error
+	}
+	// With nobody to overtake, or nothing to wait for, there is no need to queue first.
+	if current == nil || !current.needsState(w.d.cost) {
 		if err := w.ask(ctx); err != nil || w.d.Allowed {
 			return err
 		}
+		current = w.d.plan
 	}
 
-	mine := quota.Request(min(w.cost, math.MaxInt64/(2*mostWaiters))) // so that no sum overflows
-	place, err := w.l.lines.Join(w.key, func(b *backlog) { ahead = *b; b.add(mine, 1); w.share(b) })
+	mine := quota.Request(min(w.d.cost, math.MaxInt64/(2*mostWaiters))) // so that no sum overflows
+	place, err := lines.Join(key, func(b *backlog) { ahead = *b; b.add(mine, 1); w.share(b) })
 	w.share(&ahead)
 	ahead.add(mine, 1)
 	if err != nil {
-		w.d = ahead.refusal(time.Now())
+		ahead.refuse(&w.d)
 		return ErrQueueFull
 	}
 	defer place.Leave(func(b *backlog) { b.add(mine, -1); w.share(b) })
 
-	if now := time.Now(); ahead.want.Requests > 1 && outlasts(ctx, ahead.soonest(now)) {
-		w.d = ahead.refusal(now)
+	if ahead.last.plan != current { // what the line knows is of other limits
+		lines.Nudge(key)
+	} else if ahead.want.Requests > 1 && outlasts(ctx, ahead.soonest()) {
+		ahead.refuse(&w.d)
 		return ErrDeadline
 	}
-	return w.takeTurn(ctx, place)
+	if err = w.takeTurn(ctx, place); err != nil && err == ctx.Err() { //nolint:errorlint // ErrDeadline matches it too, and keeps its refusal
+		w.c.begin(&w.d)
+	}
+	return err
 }
 
 // takeTurn waits for the head of the line, and then until the store admits it.
@@ -94,44 +120,30 @@ func (w *waiter) takeTurn(ctx context.Context, place *waitq.Place[backlog]) erro
 	}
 	for {
 		if !w.seen.IsZero() {
-			if err := w.sleep(ctx); err != nil {
-				return err
+			// A store that names no wait must not be asked in a tight loop.
+			pause := time.Until(w.seen.Add(max(w.d.RetryAfter, 50*time.Microsecond)))
+			if outlasts(ctx, pause) {
+				return ErrDeadline
 			}
+			w.c.Limiter.emit(ctx, OutcomeDelayed, &w.d, w.d.cost, &w.call, nil)
+			w.call = storeCall{}
+			_ = place.Sleep(ctx, min(pause, recheckEvery)) // ask returns its error
 		}
 		if err := w.ask(ctx); err != nil || w.d.Allowed {
 			return err
 		}
-		w.l.lines.Visit(w.key, w.share)
+		w.c.Limiter.lines.Visit(w.c.Key, w.share)
 	}
-}
-
-func (w *waiter) sleep(ctx context.Context) error {
-	// A store that names no wait must not be asked in a tight loop.
-	pause := time.Until(w.seen.Add(max(w.d.RetryAfter, 50*time.Microsecond)))
-	if outlasts(ctx, pause) {
-		return ErrDeadline
-	}
-	w.l.emit(ctx, OutcomeDelayed, &w.d, w.cost, w.call, nil)
-	w.call = storeCall{}
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }
 
 // ask makes one decision. Once begun it is seen through, so that a cancellation
 // cannot leave a charge behind.
 func (w *waiter) ask(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
+	if w.c.begin(&w.d); ctx.Err() != nil {
+		return ctx.Err()
 	}
-	w.d = Decision{}
-	err := w.l.decide(ctx, &w.d, &w.call, w.key, w.cost, takeUninterrupted)
-	w.seen = time.Now()
-	if err == nil && w.d.source == impossible {
+	err := w.c.decide(ctx, &w.d, &w.call, uninterrupted)
+	if w.seen = time.Now(); err == nil && w.d.source == impossible {
 		return fmt.Errorf("%w: the count is 0", ErrCostTooHigh)
 	}
 	return err
@@ -155,13 +167,13 @@ func (b *backlog) add(a quota.Amount, sign int64) {
 }
 
 // soonest returns a wait before which the last of the line cannot pass.
-func (b *backlog) soonest(now time.Time) time.Duration {
+func (b *backlog) soonest() time.Duration {
 	d := &b.last
 	if d.source < fromStore {
 		return 0
 	}
 	var micros int64
-	for i, r := range d.plan.rules() {
+	for i, r := range (*quota.Set)(d.plan.set).Rules() {
 		st := quota.Standing{Room: r.Capacity} // of the others, only the best case is known
 		if i == int(d.index) {
 			st = quota.Standing{Room: d.Remaining, Reset: d.ResetAfter.Microseconds()}
@@ -171,15 +183,15 @@ func (b *backlog) soonest(now time.Time) time.Duration {
 		}
 		micros = max(micros, r.Soonest(st, r.Of(b.want)))
 	}
-	return quota.Duration(micros) - now.Sub(b.seen)
+	return quota.Duration(micros) - time.Since(b.seen)
 }
 
-// refusal returns the Decision for a caller who gives up at the end of the line.
-func (b *backlog) refusal(now time.Time) Decision {
-	d, age := b.last, now.Sub(b.seen)
+// refuse answers in d a caller who gives up at the end of the line.
+func (b *backlog) refuse(d *Decision) {
+	last, age := &b.last, time.Since(b.seen)
+	d.plan, d.source, d.index, d.Degraded, d.Remaining = last.plan, last.source, last.index, last.Degraded, last.Remaining
 	// The margin is for what Soonest rounds down.
-	d.Allowed, d.RetryAfter = false, max(d.RetryAfter-age, b.soonest(now)+3*time.Microsecond, time.Millisecond)
-	age = min(age, d.ResetAfter).Truncate(time.Microsecond)
-	d.at, d.ResetAfter = d.at+age.Microseconds(), d.ResetAfter-age
-	return d
+	d.RetryAfter = max(last.RetryAfter-age, b.soonest()+3*time.Microsecond, time.Millisecond)
+	age = min(age, last.ResetAfter).Truncate(time.Microsecond)
+	d.at, d.ResetAfter = last.at+age.Microseconds(), last.ResetAfter-age
 }

@@ -9,18 +9,9 @@ import (
 )
 
 type (
-	shadowKey   struct{}
 	retriesKey  struct{}
 	deadlineKey struct{}
 )
-
-// WithShadow marks decisions made under ctx as reported but not enforced.
-func WithShadow(ctx context.Context) context.Context {
-	return context.WithValue(ctx, shadowKey{}, true)
-}
-
-// IsShadow reports whether ctx comes from WithShadow.
-func IsShadow(ctx context.Context) bool { return ctx.Value(shadowKey{}) != nil }
 
 // TrackRetries returns a context, and a flag that MarkRetriesSpent sets under it.
 // A context that is already tracked keeps its flag.

@@ -3,6 +3,7 @@ package waitq
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Lines gives callers with the same key one turn at a time, in order of arrival.
@@ -22,6 +23,7 @@ type line[S any] struct {
 	callers int
 	taken   bool // someone has the turn
 	state   S
+	nudged  chan struct{} // holds a token if Nudge was called since the last Sleep
 }
 
 // A Place is one caller's position in a line. The caller must Leave it.
@@ -39,7 +41,7 @@ func (l *Lines[S]) Join(key string, joined func(*S)) (*Place[S], error) {
 	defer l.mu.Unlock()
 	ln := l.lines[key]
 	if ln == nil {
-		ln = &line[S]{behind: Queue[struct{}]{Max: l.MaxPerKey}}
+		ln = &line[S]{behind: Queue[struct{}]{Max: l.MaxPerKey}, nudged: make(chan struct{}, 1)}
 	}
 	if l.total >= l.MaxTotal || ln.callers >= l.MaxPerKey {
 		return nil, ErrFull
@@ -68,6 +70,28 @@ func (l *Lines[S]) Visit(key string, f func(*S)) {
 	if ln := l.lines[key]; ln != nil {
 		f(&ln.state)
 	}
+}
+
+// Nudge ends the Sleep of whoever has the turn in key's line, or else its next one.
+func (l *Lines[S]) Nudge(key string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ln := l.lines[key]; ln != nil && len(ln.nudged) == 0 {
+		ln.nudged <- struct{}{}
+	}
+}
+
+// Sleep is for the caller who has the turn. It blocks until d has passed, the
+// line is nudged or ctx ends, and returns ctx's error.
+func (p *Place[S]) Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-p.line.nudged:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 // Turn blocks until everyone ahead has left, or ctx ends.

@@ -19,7 +19,6 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/metrics/prom"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/ratelimit"
@@ -64,7 +63,7 @@ func useLimits(ctx context.Context, m *prom.Metrics, st *memstore.Store) {
 	cfg := ratelimit.Config{Name: "api", Store: st, Limits: []ratelimit.Limit{ratelimit.PerSecond(1)}, Hooks: []ratelimit.Hook{m.ObserveLimit}, Logger: quiet}
 	limiter := must(ratelimit.New(cfg))
 	must(limiter.Allow(ctx, secret))
-	must(limiter.Allow(reqstate.WithShadow(ctx), secret))
+	must((&ratelimit.Charge{Limiter: limiter, Key: secret, Shadow: true}).Allow(ctx))
 	must(limiter.Wait(ctx, secret))
 	cfg.Name, cfg.Store = "down", downStore{st}
 	must(must(ratelimit.New(cfg)).Allow(ctx, secret))
