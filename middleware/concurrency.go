@@ -30,6 +30,10 @@ type ConcurrencyConfig struct {
 	// ErrorWriter writes refusals. Nil means [WriteProblem].
 	ErrorWriter ErrorWriter
 
+	// RefusalHooks and ShowKey are as in [RateLimitConfig].
+	RefusalHooks []ratelimit.RefusalHook
+	ShowKey      bool
+
 	// Logger is told, at most once a second, of errors that the client may not
 	// see. Nil means slog.Default().
 	Logger *slog.Logger
@@ -52,7 +56,7 @@ func Concurrency(c *ratelimit.Cap, cfg ConcurrencyConfig) func(http.Handler) htt
 	if cfg.Key == nil {
 		cfg.Key = ByIP(IPConfig{Logger: cfg.Logger})
 	}
-	gate := &admit.Gate{Name: c.Name(), Log: cfg.Logger, Write: cfg.ErrorWriter}
+	gate := &admit.Gate{Name: c.Name(), Log: cfg.Logger, Write: cfg.ErrorWriter, Refusals: refusalHooks("Concurrency", cfg.RefusalHooks)}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if cfg.Skip != nil && cfg.Skip(r) {
@@ -60,7 +64,7 @@ func Concurrency(c *ratelimit.Cap, cfg ConcurrencyConfig) func(http.Handler) htt
 				return
 			}
 			key, err := cfg.Key(r)
-			gate.Serve(w, r, next, []admit.Charge{{Charge: ratelimit.Charge{Key: key, Shadow: cfg.Shadow, MaxWait: cfg.MaxWait}, Cap: c, Err: err}})
+			gate.Serve(w, r, next, []admit.Charge{{Charge: ratelimit.Charge{Key: key, Shadow: cfg.Shadow, MaxWait: cfg.MaxWait}, Cap: c, Err: err, ShowKey: cfg.ShowKey}})
 		})
 	}
 }

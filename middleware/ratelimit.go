@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/headers"
@@ -49,6 +50,13 @@ type RateLimitConfig struct {
 	// ErrorWriter writes refusals. Nil means [WriteProblem].
 	ErrorWriter ErrorWriter
 
+	// RefusalHooks are told of each 429, with its key. [ratelimit.LogRefusals] is one.
+	RefusalHooks []ratelimit.RefusalHook
+
+	// ShowKey tells those hooks that the key is no credential, so that logs and
+	// pages may show it whole. False masks all but IP addresses.
+	ShowKey bool
+
 	// Logger is told, at most once a second, of errors that the client may not
 	// see. Nil means slog.Default().
 	Logger *slog.Logger
@@ -88,7 +96,7 @@ func RateLimit(limiter *ratelimit.Limiter, cfg RateLimitConfig) func(http.Handle
 			}
 			var charges [1]admit.Charge
 			c := &charges[0]
-			c.Limiter, c.Shadow, c.MaxWait, c.Counts = limiter, cfg.Shadow, cfg.MaxWait, cfg.CountStatus
+			c.Limiter, c.Shadow, c.MaxWait, c.Counts, c.ShowKey = limiter, cfg.Shadow, cfg.MaxWait, cfg.CountStatus, cfg.ShowKey
 			if c.Key, c.Err = cfg.Key(r); c.Key != "" && c.Err == nil && cfg.Cost != nil {
 				c.Cost, c.Err = cfg.Cost(r)
 				c.Free = true
@@ -107,7 +115,15 @@ func (cfg *RateLimitConfig) gate(caller string, limiter *ratelimit.Limiter) *adm
 	}
 	return &admit.Gate{
 		Name: limiter.Name(), Log: cfg.Logger, Fields: headers.Writer{Style: cfg.Headers}, Write: cfg.ErrorWriter, ReportsCost: cfg.HandlerReportsCost,
+		Refusals: refusalHooks(caller, cfg.RefusalHooks),
 	}
+}
+
+func refusalHooks(caller string, hooks []ratelimit.RefusalHook) []ratelimit.RefusalHook {
+	if slices.ContainsFunc(hooks, func(h ratelimit.RefusalHook) bool { return h == nil }) {
+		panic("middleware." + caller + ": RefusalHooks holds a nil hook; leave it out")
+	}
+	return slices.Clone(hooks)
 }
 
 // IsPreflight reports whether r is a CORS preflight, which a browser sends by
@@ -132,10 +148,11 @@ func ReportCost(ctx context.Context, cost int64) bool { return admit.ReportCost(
 type DecisionWriter func(w http.ResponseWriter, r *http.Request, d ratelimit.Decision, err error) (proceed bool)
 
 // NewDecisionWriter returns the writer of limiter's decisions. Of cfg it uses
-// Headers, Shadow, ErrorWriter and Logger. It panics if limiter is nil.
+// Headers, Shadow, ErrorWriter, RefusalHooks, ShowKey and Logger.
+// It panics if limiter is nil.
 func NewDecisionWriter(limiter *ratelimit.Limiter, cfg RateLimitConfig) DecisionWriter {
 	gate := cfg.gate("NewDecisionWriter", limiter)
 	return func(w http.ResponseWriter, r *http.Request, d ratelimit.Decision, err error) bool {
-		return gate.Answer(w, r, &admit.Charge{Charge: ratelimit.Charge{Limiter: limiter, Free: true, Shadow: cfg.Shadow}, Err: err}, d)
+		return gate.Answer(w, r, &admit.Charge{Charge: ratelimit.Charge{Limiter: limiter, Free: true, Shadow: cfg.Shadow}, Err: err, ShowKey: cfg.ShowKey}, d)
 	}
 }

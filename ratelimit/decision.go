@@ -76,6 +76,9 @@ func (d Decision) ResetAt() time.Time {
 	return time.UnixMicro(d.at + d.ResetAfter.Microseconds())
 }
 
+// Key returns the key that d is about. It may be a credential.
+func (d Decision) Key() string { return d.key }
+
 // Unavailable reports a refusal by OutageRefuse, which says nothing about the
 // key. Over HTTP it is a 503, not a 429.
 func (d Decision) Unavailable() bool { return d.source == unavailable }

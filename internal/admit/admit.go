@@ -6,6 +6,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -30,20 +31,26 @@ type Charge struct {
 	// Err is why the charge could not be worked out. It refuses the request, as an empty Key does.
 	Err error
 
+	// These are for the Gate's Refusals alone. An empty RawKey means Key.
+	Rule, Plan, KeyName, RawKey string
+	ShowKey                     bool
+
 	decision ratelimit.Decision
 	slot     ratelimit.Slot
+	askedCap bool // the slot is the latest answer
 }
 
 // A Gate is what all the requests of one wrapper share. It must not be copied.
 type Gate struct {
-	Name        string       // for the log
+	Name        string       // for the log and the Refusals
 	Log         *slog.Logger // nil means the default at the time
 	Fields      headers.Writer
 	Write       refusal.Writer
 	ReportsCost bool // the handler may call ReportCost
+	Refusals    []ratelimit.RefusalHook
 
 	loggedAt atomic.Int64 // the epoch second of the last line
-	limited  atomic.Pointer[refusal.Prepared]
+	bodies   [64]atomic.Pointer[body]
 }
 
 // Serve calls next if every charge passes, and otherwise refuses the request. The
@@ -99,6 +106,7 @@ func (g *Gate) takeSlots(ctx context.Context, charges []Charge) *Charge {
 	for i := range charges {
 		if c := &charges[i]; c.Cap != nil && c.Err == nil {
 			req := ratelimit.SlotRequest{Cap: c.Cap, Key: c.Key, Max: c.Max, Shadow: c.Shadow, Label: c.Label, MaxWait: c.MaxWait}
+			c.askedCap = true
 			if c.slot, c.Err = req.Acquire(ctx); g.stops(ctx, c, c.slot.Allowed) {
 				return c
 			}
@@ -107,12 +115,32 @@ func (g *Gate) takeSlots(ctx context.Context, charges []Charge) *Charge {
 	return nil
 }
 
-// stops reports whether c ends the request. Of a shadow charge, only a fault is heard.
+// stops reports whether c ends the request, and tells of a refusal or a shadow charge's fault.
 func (g *Gate) stops(ctx context.Context, c *Charge, passed bool) bool {
-	if !passed && c.Shadow && c.failed() {
+	switch {
+	case passed:
+		return false
+	case c.failed() && c.Shadow:
 		g.public(ctx, c.Err)
+	case len(g.Refusals) > 0 && !c.failed() && !c.unavailable():
+		g.tell(ctx, c)
 	}
-	return !passed && !c.Shadow
+	return !c.Shadow
+}
+
+func (g *Gate) tell(ctx context.Context, c *Charge) {
+	var r ratelimit.Refusal // a literal would be built and then copied
+	r.Name, r.Rule, r.Plan, r.KeyName, r.Key = g.Name, c.Rule, c.Plan, c.KeyName, cmp.Or(c.RawKey, c.Key)
+	r.ShowKey, r.Shadow = c.ShowKey, c.Shadow
+	if d := &c.decision; c.askedCap {
+		r.Max, r.Wait, r.Degraded = c.slot.Max, c.slot.RetryAfter, c.slot.Degraded
+	} else {
+		r.Limit, _ = d.Limit()
+		r.Wait, r.Degraded = d.RetryAfter, d.Degraded
+	}
+	for _, hook := range g.Refusals {
+		hook(ctx, r)
+	}
 }
 
 func release(charges []Charge) {

@@ -17,7 +17,7 @@ import (
 // Answer is Serve's answer to a decision that the caller has made itself. It
 // reports whether the request may go on.
 func (g *Gate) Answer(w http.ResponseWriter, r *http.Request, c *Charge, d ratelimit.Decision) bool {
-	c.decision = d
+	c.decision, c.Key = d, d.Key()
 	g.describe(w.Header(), c)
 	stopped := g.stops(r.Context(), c, d.Allowed && c.Err == nil)
 	if stopped {
@@ -29,8 +29,10 @@ func (g *Gate) Answer(w http.ResponseWriter, r *http.Request, c *Charge, d ratel
 // failed reports whether c has no answer. Some errors come beside a refusal, which is then the answer.
 func (c *Charge) failed() bool {
 	d := &c.decision
-	return c.Err != nil && (d.Allowed || d.RetryAfter == 0 && !errors.Is(c.Err, ratelimit.ErrCostTooHigh))
+	return c.Err != nil && (c.askedCap || d.Allowed || d.RetryAfter == 0 && !errors.Is(c.Err, ratelimit.ErrCostTooHigh))
 }
+
+func (c *Charge) unavailable() bool { return c.decision.Unavailable() || c.slot.Unavailable() }
 
 // describe writes c's rate-limit fields unless tighter ones are there, and the Retry-After of a refusal.
 func (g *Gate) describe(h http.Header, c *Charge) {
@@ -74,38 +76,51 @@ func policies(limiter string, d *ratelimit.Decision, described ratelimit.Limit) 
 
 // refuse sends the refusal of c.
 func (g *Gate) refuse(w http.ResponseWriter, r *http.Request, c *Charge) {
-	d, slot := &c.decision, &c.slot
-	limit, counted := d.Limit()
-	var e *refusal.Error
+	limit, _ := c.decision.Limit()
+	e := refusal.Error{Status: http.StatusTooManyRequests, Code: "rate_limited"}
 	switch {
 	case c.failed():
-		refusal.Before(g.Write, w, r, g.public(r.Context(), c.Err))
-		return
-	case d.Unavailable() || slot.Unavailable():
-		e = unavailable()
-	case (d.Allowed || !counted) && slot.RetryAfter > 0:
-		e = tooMany("concurrency_limited", slot.RetryAfter, fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", slot.Max))
-	case d.Allowed || !counted:
-		e = tooMany("concurrency_limited", 0, "The concurrency limit is 0, so waiting will not help.")
-	case d.RetryAfter > 0:
-		if g.limited.Load() == nil { // made once, since a flood is all 429s
-			g.limited.Store(refusal.Prepare(*tooMany("rate_limited", 0, "Too many requests. Try again after the seconds in Retry-After.")))
+		e = *g.public(r.Context(), c.Err)
+	case c.unavailable():
+		e = *unavailable()
+	case c.askedCap:
+		e.Code, e.RetryAfter, e.Limit = "concurrency_limited", c.slot.RetryAfter, (&ratelimit.Refusal{Max: c.slot.Max}).Reason()
+		if e.Message = fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", c.slot.Max); e.RetryAfter == 0 {
+			e.Message = forGood(w, "The concurrency limit is 0")
 		}
-		g.limited.Load().Before(g.Write, w, r, d.RetryAfter)
+	case c.decision.RetryAfter > 0:
+		g.bodyFor(&limit).Before(g.Write, w, r, c.decision.RetryAfter)
 		return
 	case limit.Count > 0:
-		e = tooMany("cost_too_high", 0, fmt.Sprintf("The request costs more than the limit's capacity of %d, so waiting will not help.", limit.Capacity()))
+		e.Code, e.Limit = "cost_too_high", limit.Label()
+		e.Message = forGood(w, fmt.Sprintf("The request costs more than the limit's capacity of %d", limit.Capacity()))
 	default:
-		e = tooMany("rate_limited", 0, "The limit allows no requests, so waiting will not help.")
+		e.Limit, e.Message = limit.Label(), forGood(w, "The limit allows no requests")
 	}
-	if e.RetryAfter == 0 {
-		w.Header().Set("X-Should-Retry", "false")
-	}
-	refusal.Before(g.Write, w, r, e)
+	refusal.Before(g.Write, w, r, new(e))
 }
 
-func tooMany(code string, wait time.Duration, message string) *refusal.Error {
-	return &refusal.Error{Status: http.StatusTooManyRequests, Code: code, RetryAfter: wait, Message: message}
+// forGood tells SDKs not to retry, and returns the message for a refusal with this cause.
+func forGood(w http.ResponseWriter, cause string) string {
+	w.Header().Set("X-Should-Retry", "false")
+	return cause + ", so waiting will not help."
+}
+
+// A body is one limit's 429, kept because a flood is all 429s.
+type body struct {
+	limit ratelimit.Limit
+	*refusal.Prepared
+}
+
+func (g *Gate) bodyFor(limit *ratelimit.Limit) *body {
+	slot := &g.bodies[(uint64(limit.Count)*31+uint64(limit.Period))*0x9e3779b97f4a7c15>>58] // Fibonacci hashing
+	b := slot.Load()
+	if b == nil || b.limit != *limit {
+		b = &body{*limit, refusal.Prepare(refusal.Error{Status: http.StatusTooManyRequests, Code: "rate_limited", Limit: limit.Label(),
+			Message: "Too many requests for the limit " + limit.Label() + ". Try again after the seconds in Retry-After."})}
+		slot.Store(b)
+	}
+	return b
 }
 
 func unavailable() *refusal.Error {
