@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 
+	"github.com/weir/weir/internal/work"
 	"github.com/weir/weir/store"
 )
 
@@ -35,20 +36,17 @@ func (a Attempt) ScopedKey() string {
 // AttemptFrom returns the attempt that ctx belongs to. It reports false outside
 // a Runner's work, as in an HTTP request that carried no key.
 func AttemptFrom(ctx context.Context) (Attempt, bool) {
-	h, ok := ctx.Value(holderKey{}).(*holder)
+	h, ok := ctx.Value(work.Key{}).(*holder)
 	if !ok {
 		return Attempt{}, false
 	}
 	return Attempt{Number: h.attempt, AtMostOnce: h.claim.AtMostOnce, key: h.claim.Key}, true
 }
 
-// holderKey finds the innermost holder in a context.
-type holderKey struct{}
-
 // runs reports whether ctx belongs to this runner's work for key, still running.
 func (r *Runner) runs(ctx context.Context, key store.RecordKey) bool {
 	for {
-		h, ok := ctx.Value(holderKey{}).(*holder)
+		h, ok := ctx.Value(work.Key{}).(*holder)
 		if !ok {
 			return false
 		}

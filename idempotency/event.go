@@ -69,7 +69,7 @@ const (
 	OutcomeInProgress  Outcome = "in_progress" // ErrInProgress
 	OutcomeUnknown     Outcome = "unknown"     // ErrUnknown
 	OutcomeUnavailable Outcome = "unavailable" // ErrUnavailable
-	OutcomeExpired     Outcome = "expired"     // the context's deadline had passed before the work could start
+	OutcomeExpired     Outcome = "expired"     // the context had ended before the work could start
 )
 
 func (o Outcome) String() string { return string(o) }

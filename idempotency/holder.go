@@ -3,12 +3,12 @@ package idempotency
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/lease"
 	"github.com/weir/weir/internal/reqstate"
+	"github.com/weir/weir/internal/work"
 	"github.com/weir/weir/store"
 )
 
@@ -28,7 +28,8 @@ type holder struct {
 	attempt  int
 	overrun  time.Time // MaxRun after the claim
 	lease    lease.Lease
-	returned atomic.Bool // the work is over
+	returned atomic.Bool            // the work is over
+	cutShort atomic.Pointer[string] // see IfCutShort
 }
 
 func (c *call) newHolder(ctx context.Context, attempt int) *holder {
@@ -42,7 +43,7 @@ func (c *call) newHolder(ctx context.Context, attempt int) *holder {
 }
 
 func (h *holder) Value(key any) any {
-	if key == (holderKey{}) {
+	if key == (work.Key{}) {
 		return h
 	}
 	return h.workContext.Value(key)
@@ -58,7 +59,12 @@ func (c *call) run(ctx context.Context, attempt int, work func(context.Context) 
 	var value string
 	o := opFail // stays so through a panic or Goexit
 	c.outcome = OutcomeFailed
-	defer func() { h.settle(o, value) }()
+	defer func() {
+		if result := h.cutShort.Load(); o == opFail && result != nil && h.Err() != nil {
+			o, value = opComplete, *result
+		}
+		h.settle(o, value)
+	}()
 
 	// A slow claim can use up the deadline or the lease. Work that starts then
 	// would be cut short at best, and at worst would run beside a successor.
@@ -72,7 +78,7 @@ func (c *call) run(ctx context.Context, attempt int, work func(context.Context) 
 	value, err := work(h)
 	if err == nil {
 		o, c.outcome = opComplete, OutcomeCompleted
-	} else if errors.Is(err, ErrRefused) {
+	} else if refuses(err) {
 		o, c.outcome = opRelease, OutcomeRefused
 	}
 	return Result{Value: value}, err
@@ -83,6 +89,8 @@ func (c *call) runUnprotected(ctx context.Context, work func(context.Context) (s
 		return c.answer(store.Record{}, context.DeadlineExceeded)
 	}
 	c.outcome = OutcomeUnprotected
+	c.runner.tasks.enter()
+	defer c.runner.tasks.leave()
 	h := c.newHolder(ctx, 0)
 	defer h.endWork()
 	value, err := work(h)
@@ -94,12 +102,24 @@ func (h *holder) endWork() {
 	h.cancel(context.Canceled)
 }
 
+// IfCutShort implements work.Control.
+func (h *holder) IfCutShort(result string) {
+	if result == "" {
+		h.cutShort.Store(nil)
+	} else {
+		h.cutShort.Store(&result)
+	}
+}
+
 // Renew implements lease.Holder.
 func (h *holder) Renew(context.Context) (bool, error) {
-	if !h.returned.Load() && !time.Now().Before(h.overrun) {
-		return false, errOverrun // the lease runs out, which leaves the work some time to stop
+	if h.returned.Load() || time.Now().Before(h.overrun) {
+		return h.runner.writeDetached(h.values, opRenew, h.claim, "")
 	}
-	return h.runner.writeDetached(h.values, opRenew, h.claim, "")
+	if result := h.cutShort.Load(); result != nil {
+		return h.runner.writeDetached(h.values, opComplete, h.claim, *result)
+	}
+	return false, errOverrun // the lease runs out, which leaves the work some time to stop
 }
 
 // Lost implements lease.Holder.

@@ -15,22 +15,26 @@ import (
 // For a record made by middleware.Idempotency, give the key without any quotes
 // that its header had. Result is then an encoded response, not just its body.
 func (r *Runner) Lookup(ctx context.Context, scope, key string) (store.Record, error) {
-	return operate(ctx, r, "lookup", scope, key, r.cfg.Store.LookupRecord)
+	id, err := r.recordKey(scope, key)
+	if err != nil {
+		return store.Record{}, err
+	}
+	return operate(ctx, r, "lookup", id, r.cfg.Store.LookupRecord)
 }
 
 // Forget removes the record of a scope and key, and reports whether there was
 // one. The next call with that key runs as attempt 1, so use it once the outcome
 // is known to be harmless to repeat. Work that is still running loses its lease.
 func (r *Runner) Forget(ctx context.Context, scope, key string) (bool, error) {
-	return operate(ctx, r, "forget", scope, key, r.cfg.Store.ForgetRecord)
-}
-
-func operate[T any](ctx context.Context, r *Runner, operation, scope, key string, call func(context.Context, store.RecordKey) (T, error)) (T, error) {
-	var none T
 	id, err := r.recordKey(scope, key)
 	if err != nil {
-		return none, err
+		return false, err
 	}
+	return operate(ctx, r, "forget", id, r.cfg.Store.ForgetRecord)
+}
+
+func operate[T any](ctx context.Context, r *Runner, operation string, id store.RecordKey, call func(context.Context, store.RecordKey) (T, error)) (T, error) {
+	var none T
 	bounded, cancel := context.WithTimeout(ctx, r.cfg.Timeout)
 	defer cancel()
 	began := r.began()

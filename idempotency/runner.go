@@ -32,10 +32,6 @@ var (
 	ErrUnavailable = errors.New("idempotency: the store is unavailable")
 )
 
-// ErrRefused is for work to return, alone or wrapped, when it has had no effect.
-// The attempt is then undone, even under AtMostOnce.
-var ErrRefused = errors.New("idempotency: the work was refused")
-
 // ErrLeaseLost is the context.Cause of work whose lease has passed or was taken.
 var ErrLeaseLost = errors.New("idempotency: the lease was lost")
 
@@ -71,6 +67,8 @@ type Result struct {
 	Value string
 	// Replayed is true if an earlier call ran the work.
 	Replayed bool
+	// Waited is how long Do waited for another call's work. It is set with an error too.
+	Waited time.Duration
 
 	_ [0]func()
 }
@@ -112,10 +110,11 @@ func New(cfg Config) (*Runner, error) {
 // Do passes on work's value, error or panic. A store that fails after the work
 // has run does not change them: the outcome is saved in the background.
 //
-// Cancelling ctx ends a wait and nothing else. The context that work gets has
-// ctx's values and deadline, and also ends after MaxRun, with the lease, and when
-// work returns. If the deadline passes before work can start, Do returns
-// context.DeadlineExceeded.
+// If ctx has already ended, Do runs nothing: it returns the key's result if there
+// is one, and otherwise ctx's error. Cancelling ctx later ends a wait and nothing
+// else. The context that work gets has ctx's values and deadline, and also ends
+// after MaxRun, with the lease, and when work returns. If the deadline passes
+// before work can start, Do returns context.DeadlineExceeded.
 //
 // Called from its own work with the same scope and key, Do just runs work.
 func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context) (string, error)) (Result, error) {
@@ -123,9 +122,9 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 	if err != nil {
 		return Result{}, err
 	}
-	if r.runs(ctx, key) {
+	if ctx.Err() == nil && r.runs(ctx, key) {
 		value, err := work(ctx)
-		return Result{Value: value}, err
+		return Result{Value: value}, spend(err)
 	}
 
 	c := call{runner: r, claim: store.RecordClaim{
@@ -137,9 +136,18 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 			r.emit(ctx, Event{Kind: KindOutcome, Outcome: c.outcome, Waited: c.waited, Attempt: c.attempt})
 		}()
 	}
+	result, err := c.do(ctx, work)
+	result.Waited = c.waited
+	return result, spend(err)
+}
+
+func (c *call) do(ctx context.Context, work func(context.Context) (string, error)) (Result, error) {
+	if ctx.Err() != nil && !expired(ctx) {
+		return c.answer(c.lookUpResult(ctx))
+	}
 	record, err := c.tryClaim(ctx)
 	switch {
-	case err != nil && r.cfg.RunUnprotected && isOutage(err):
+	case err != nil && c.runner.cfg.RunUnprotected && isOutage(err):
 		return c.runUnprotected(ctx, work)
 	case err == nil && c.mustWait(record):
 		record, err = c.wait(ctx)
@@ -148,6 +156,15 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 		return c.run(ctx, record.Attempts, work)
 	}
 	return c.answer(record, err)
+}
+
+// lookUpResult stands in for a claim when the caller has left.
+func (c *call) lookUpResult(ctx context.Context) (store.Record, error) {
+	record, _ := operate(context.WithoutCancel(ctx), c.runner, "lookup", c.claim.Key, c.runner.cfg.Store.LookupRecord)
+	if record.State != store.RecordDone {
+		return record, ctx.Err()
+	}
+	return record, nil
 }
 
 // A call is one call to Do.

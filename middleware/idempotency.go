@@ -2,19 +2,16 @@ package middleware
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/idempotency"
-	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/fingerprint"
 )
 
 // IdempotencyConfig configures [Idempotency].
@@ -64,28 +61,54 @@ type IdempotencyConfig struct {
 	_ [0]func()
 }
 
+// A FingerprintFunc returns bytes that stand for a request's body: two bodies are
+// the same if these are. The method, path and query are compared in any case.
+//
+// It may read r.Body, up to MaxRequestBytes, and the handler still sees all of it.
+// One that does not, as when it returns a digest from a header, lets an upload
+// of any size stream to the handler. To refuse the request with a status of its
+// own, it returns an [*Error].
+type FingerprintFunc func(r *http.Request) ([]byte, error)
+
+// FingerprintJSON is a [FingerprintFunc] for clients that encode their JSON anew
+// on each attempt. It ignores spacing, the order of an object's members and how
+// a string is escaped. Numbers are compared as written, so 1.0 is not 1, and no
+// digit is lost to rounding. A body that is not JSON is compared byte for byte.
+func FingerprintJSON(r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(r.Body)
+	return fingerprint.JSON(body), err
+}
+
 // SharedScope puts all callers in one scope, so whoever knows a key and its
 // payload gets its response. It suits a webhook that has one sender.
 func SharedScope() KeyFunc {
 	return func(*http.Request) (string, error) { return idempotency.SharedScope, nil }
 }
 
-// OutcomeByStatus is the default rule for what is kept. A 5xx is a failure. 401,
-// 403, 408, 415, 425, 429, and any 4xx with Retry-After or "X-Should-Retry: true",
-// are refusals. Every other response is kept.
+// OutcomeByStatus is the default rule for what is kept. A 5xx, a Grpc-Status other
+// than 0, and a 429 with "Weir-Not-Processed: false" are failures. 307, 308, 401,
+// 403, 408, 415, 425, any other 429, and any 4xx with Retry-After or
+// "X-Should-Retry: true" are refusals. Every other response is kept.
 func OutcomeByStatus(status int, header http.Header) idempotency.Outcome {
-	switch status {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout,
-		http.StatusUnsupportedMediaType, http.StatusTooEarly, http.StatusTooManyRequests:
-		return idempotency.OutcomeRefused
-	}
 	switch {
-	case status >= 500:
+	case status >= 500, status == http.StatusOK && grpcFailed(header),
+		status == http.StatusTooManyRequests && header.Get(headers.NotProcessed) == "false":
 		return idempotency.OutcomeFailed
-	case status >= 400 && (header.Get("Retry-After") != "" || strings.EqualFold(header.Get("X-Should-Retry"), "true")):
+	case slices.Contains([]int{307, 308, 401, 403, 408, 415, 425, 429}, status),
+		status >= 400 && (header.Get("Retry-After") != "" || strings.EqualFold(header.Get("X-Should-Retry"), "true")):
 		return idempotency.OutcomeRefused
 	}
 	return idempotency.OutcomeCompleted
+}
+
+// grpcFailed looks at every name, since net/http leaves a prefixed trailer's case as it is.
+func grpcFailed(header http.Header) bool {
+	for name, values := range header {
+		if strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), "Grpc-Status") && len(values) > 0 && values[0] != "0" {
+			return true
+		}
+	}
+	return false
 }
 
 // Idempotency runs the handler once for each Idempotency-Key, and gives every
@@ -132,136 +155,4 @@ func (cfg *IdempotencyConfig) resolve() {
 			panic(fmt.Sprintf("middleware: IdempotencyConfig.Methods holds %q; list one method in each element", method))
 		}
 	}
-}
-
-type idempotentHandler struct {
-	runner  *idempotency.Runner
-	cfg     IdempotencyConfig
-	next    http.Handler
-	buffers sync.Pool // for request bodies
-}
-
-// A keyedContext is the handler's context. Asked for a runner, it gives the key
-// that the runner holds for the request.
-type keyedContext struct {
-	context.Context
-	runner *idempotency.Runner
-	key    string
-}
-
-type heldKeyOf struct{ runner *idempotency.Runner }
-
-func (c *keyedContext) Value(key any) any {
-	if key == (heldKeyOf{c.runner}) {
-		return c.key
-	}
-	return c.Context.Value(key)
-}
-
-func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !slices.Contains(h.cfg.Methods, r.Method) {
-		h.next.ServeHTTP(w, r)
-		return
-	}
-	key, err := headers.ParseIdempotencyKey(r.Header[h.cfg.Header])
-	held, inside := r.Context().Value(heldKeyOf{h.runner}).(string)
-	switch {
-	case err != nil:
-		h.refuse(w, r, http.StatusBadRequest, "idempotency_key_invalid", fmt.Sprintf("The %s header is invalid: %v.", h.cfg.Header, err))
-	case inside && (key == "" || key == held): // another key is another request, such as one item of a batch
-		h.next.ServeHTTP(w, r)
-	case key != "":
-		h.serveKeyed(w, r, key)
-	case h.cfg.Required:
-		h.refuse(w, r, http.StatusBadRequest, "idempotency_key_missing", "The request needs the "+h.cfg.Header+" header.")
-	default:
-		h.next.ServeHTTP(w, r)
-	}
-}
-
-func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, key string) {
-	scope, err := h.cfg.Scope.required(r)
-	if err != nil {
-		h.refuseFor(w, r, "finding the scope", err)
-		return
-	}
-	body := newKeyedBody(r, h.cfg.MaxRequestBytes, &h.buffers)
-	fingerprint, err := body.fingerprint(r, h.cfg.Fingerprint)
-	if err != nil {
-		h.refuseFor(w, r, "taking the fingerprint", err)
-		return
-	}
-
-	var rec *recorder
-	request := idempotency.Request{Scope: scope, Key: key, Fingerprint: fingerprint}
-	result, err := h.runner.Do(r.Context(), request, func(ctx context.Context) (string, error) {
-		rec = newRecorder(w, &h.cfg, keyedContext{ctx, h.runner, key})
-		rec.request = *r.WithContext(&rec.ctx)
-		rec.request.Body = body.again()
-		defer removeUploads(&rec.request, r)
-		h.next.ServeHTTP(rec, &rec.request)
-		return rec.conclude(r, body)
-	})
-	if rec == nil {
-		body.release()
-	}
-	switch {
-	case rec != nil && rec.gaveUp != nil:
-		rec.outer.restore(w.Header())
-		refusal.After(h.cfg.ErrorWriter, w, r, h.runError(w, rec.gaveUp))
-	case rec != nil:
-		rec.finish()
-	case err != nil:
-		h.refuseRun(w, r, err)
-	default:
-		h.replay(w, r, result.Value)
-	}
-}
-
-// removeUploads deletes the temporary files of a request's copy. The server
-// knows only of the original's.
-func removeUploads(copied, original *http.Request) {
-	if copied.MultipartForm != nil && copied.MultipartForm != original.MultipartForm {
-		_ = copied.MultipartForm.RemoveAll() // the handler may have moved them
-	}
-}
-
-// refuseRun answers a request that has no response, for one of the Runner's reasons.
-func (h *idempotentHandler) refuseRun(w http.ResponseWriter, r *http.Request, err error) {
-	refusal.Before(h.cfg.ErrorWriter, w, r, h.runError(w, err))
-}
-
-func (h *idempotentHandler) runError(w http.ResponseWriter, err error) *Error {
-	var e Error
-	switch {
-	case errors.Is(err, idempotency.ErrMismatch):
-		e = Error{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused",
-			Message: "This " + h.cfg.Header + " was first used with another request. Use a new key for a new request."}
-	case errors.Is(err, idempotency.ErrInProgress):
-		e = Error{Status: http.StatusConflict, Code: "idempotency_in_progress", RetryAfter: time.Second,
-			Message: "The first request with this " + h.cfg.Header + " is still running. Retry with the same key."}
-	case errors.Is(err, idempotency.ErrUnknown):
-		w.Header().Set("X-Should-Retry", "false")
-		e = Error{Status: http.StatusInternalServerError, Code: "idempotency_outcome_unknown",
-			Message: "The first request with this " + h.cfg.Header + " did not finish, and may have had its effect. It will not run again."}
-	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, idempotency.ErrUnavailable):
-		e = Error{Status: http.StatusGatewayTimeout, Code: "deadline_exceeded",
-			Message: "The request ran out of time. Retry with the same " + h.cfg.Header + "."}
-	default:
-		e = Error{Status: http.StatusServiceUnavailable, Code: "idempotency_unavailable", RetryAfter: time.Second,
-			Message: "The server cannot keep track of the request just now. Retry with the same " + h.cfg.Header + "."}
-	}
-	return &e
-}
-
-// refuseFor answers with an error that a user's function may have returned.
-func (h *idempotentHandler) refuseFor(w http.ResponseWriter, r *http.Request, doing string, err error) {
-	if _, public := errors.AsType[*Error](err); !public {
-		h.cfg.Logger.ErrorContext(r.Context(), "middleware: Idempotency failed while "+doing, "error", err)
-	}
-	refusal.Before(h.cfg.ErrorWriter, w, r, refusal.Public(err))
-}
-
-func (h *idempotentHandler) refuse(w http.ResponseWriter, r *http.Request, status int, code, message string) {
-	refusal.Before(h.cfg.ErrorWriter, w, r, &Error{Status: status, Code: code, Message: message})
 }

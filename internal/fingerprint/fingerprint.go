@@ -1,4 +1,9 @@
-package middleware
+// Package fingerprint says when two HTTP requests are the same one.
+//
+// Records hold fingerprints, so how they are made must never change. One is the
+// SHA-256 of the method, path, original path and query, each behind its length,
+// then a byte for the kind of body, then what stands for the body.
+package fingerprint
 
 import (
 	"bytes"
@@ -13,20 +18,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/relay"
 )
 
-// A FingerprintFunc returns bytes that stand for a request's body: two bodies are
-// the same if these are. The method, path and query are compared in any case.
-//
-// It may read r.Body, up to MaxRequestBytes, and the handler still sees all of it.
-// One that does not, as when it returns a digest from a header, lets an upload
-// of any size stream to the handler. To refuse the request with a status of its
-// own, it returns an [*Error].
-type FingerprintFunc func(r *http.Request) ([]byte, error)
-
-// Records hold fingerprints, so how they are made must never change. One is the
-// SHA-256 of the method, path, original path and query, each behind its length,
-// then one of these bytes, then what stands for the body.
 const (
 	bodyAsBytes     = 'b'
 	bodyAsMultipart = 'm'
@@ -34,21 +29,19 @@ const (
 	bodyAsCustom    = 'c'
 )
 
-var errBodyConsumed = errors.New("the request's body was read before Idempotency and not put back; " +
-	"restore r.Body in the wrapper or Scope that reads it, or set IdempotencyConfig.Fingerprint")
-
-func (b *keyedBody) fingerprint(r *http.Request, custom FingerprintFunc) (sum [32]byte, err error) {
+// Sum returns r's fingerprint. If custom is not nil, it says what stands for the body.
+func (b *Body) Sum(r *http.Request, custom func(*http.Request) ([]byte, error)) (sum [32]byte, err error) {
 	var content []byte
 	kind := byte(bodyAsCustom)
 	if custom != nil {
-		content, err = b.customContent(r, custom)
+		content, err = b.peek(r, custom)
 	} else {
-		kind, content, err = b.defaultContent(r)
+		kind, content, err = b.content(r)
 	}
 	if err != nil {
 		return sum, err
 	}
-	path := r.URL.EscapedPath()
+	path := escapedPath(r.URL)
 	text := make([]byte, 0, 256)
 	for _, part := range [...]string{r.Method, path, originalPath(r, path), sortedQuery(r.URL.RawQuery)} {
 		text = appendSized(text, part)
@@ -64,14 +57,25 @@ func appendSized(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
 
+// escapedPath is u.EscapedPath, except that it never turns %2F into a slash, as
+// that does once the path has a character, such as "|", that should be escaped.
+func escapedPath(u *url.URL) string {
+	if strings.Contains(strings.ToUpper(u.RawPath), "%2F") {
+		if path, _ := url.PathUnescape(u.RawPath); path == u.Path {
+			return u.RawPath
+		}
+	}
+	return u.EscapedPath()
+}
+
 // originalPath returns the path that the client sent if a wrapper such as
 // http.StripPrefix has changed it, so that /v1/x and /v2/x stay apart.
 func originalPath(r *http.Request, path string) string {
 	if sent, _, _ := strings.Cut(r.RequestURI, "?"); sent == path || sent == "" {
 		return ""
 	}
-	if sent, err := url.ParseRequestURI(r.RequestURI); err == nil && sent.EscapedPath() != path {
-		return sent.EscapedPath()
+	if sent, err := url.ParseRequestURI(r.RequestURI); err == nil && escapedPath(sent) != path {
+		return escapedPath(sent)
 	}
 	return ""
 }
@@ -88,47 +92,36 @@ func sortedQuery(raw string) string {
 	return values.Encode()
 }
 
-func (b *keyedBody) customContent(r *http.Request, custom FingerprintFunc) ([]byte, error) {
-	copied := r.WithContext(r.Context())
-	copied.Body = fingerprintReader{b}
-	defer removeUploads(copied, r)
-	content, err := custom(copied)
-	if fault := b.fault(); fault != nil { // even if the function took no notice of it
+// peek lets a user's function read the body, and keeps what it reads.
+func (b *Body) peek(r *http.Request, read func(*http.Request) ([]byte, error)) (content []byte, err error) {
+	copied := *r
+	copied.Body = io.NopCloser(io.TeeReader(b.limited, b.kept))
+	relay.ServeCopy(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { content, err = read(&copied) }), nil, &copied, r)
+	if fault := b.fault(r); fault != nil { // even if the function took no notice of it
 		return nil, fault
-	}
-	if b.consumed(r) {
-		return nil, errBodyConsumed
 	}
 	return content, err
 }
 
-// consumed reports whether the body had been read before it got here. Every such
-// request would look the same.
-func (b *keyedBody) consumed(r *http.Request) bool {
-	return b.keptErr != nil && len(b.kept) == 0 && r.ContentLength > 0
-}
-
-func (b *keyedBody) defaultContent(r *http.Request) (kind byte, content []byte, err error) {
+func (b *Body) content(r *http.Request) (kind byte, content []byte, err error) {
 	// An outer wrapper, such as a CSRF check, may have parsed the body.
-	if form := r.MultipartForm; form != nil && len(form.Value)+len(form.File) > 0 {
+	parsed := r.MultipartForm != nil && len(r.MultipartForm.Value)+len(r.MultipartForm.File) > 0
+	if !parsed {
+		if err := b.keepAll(r.ContentLength); err != nil {
+			return 0, nil, err
+		}
+	}
+	if parsed || len(r.PostForm) > 0 && b.kept.Len() == 0 {
 		content, err = formDigest(r)
 		return bodyAsForm, content, err
 	}
-	b.keepAll(r.ContentLength)
-	if err := b.fault(); err != nil {
+	if err := b.fault(r); err != nil {
 		return 0, nil, err
 	}
-	if len(r.PostForm) > 0 && len(b.kept) == 0 {
-		content, err = formDigest(r)
-		return bodyAsForm, content, err
-	}
-	if b.consumed(r) {
-		return 0, nil, errBodyConsumed
-	}
-	if digest, ok := multipartDigest(r.Header["Content-Type"], b.kept); ok {
+	if digest, ok := multipartDigest(r.Header["Content-Type"], b.kept.Bytes()); ok {
 		return bodyAsMultipart, digest, nil
 	}
-	return bodyAsBytes, b.kept, nil
+	return bodyAsBytes, b.kept.Bytes(), nil
 }
 
 // multipartDigest covers each part's headers and bytes, in order, and not the

@@ -1,4 +1,4 @@
-package middleware
+package recorder
 
 import (
 	"bufio"
@@ -9,10 +9,8 @@ import (
 	"sync"
 )
 
-func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	if rec.hijacked != nil {
-		return nil, nil, http.ErrHijacked
-	}
+// Hijack implements http.Hijacker.
+func (rec *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if rec.status != 0 { // net/http sends what was written before it lets go
 		rec.stream()
 		writeBody(rec.w, rec.tail)
@@ -22,11 +20,12 @@ func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	rec.hijacked = &hijackedConn{Conn: conn}
+	rec.state, rec.conn = hijacked, &hijackedConn{Conn: conn}
+	rec.work.IfCutShort(bare(kindHijacked, rec.status))
 	if buffered.Writer.Buffered() == 0 {
-		buffered.Writer.Reset(rec.hijacked)
+		buffered.Writer.Reset(rec.conn)
 	}
-	return rec.hijacked, buffered, nil
+	return rec.conn, buffered, nil
 }
 
 // A hijackedConn notes the status line that the handler writes, so that

@@ -1,34 +1,25 @@
-package middleware
+package fingerprint
 
 import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
-	"io"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 )
 
-// FingerprintJSON is a [FingerprintFunc] for clients that encode their JSON anew
-// on each attempt. It ignores spacing, the order of an object's members and how
-// a string is escaped. Numbers are compared as written, so 1.0 is not 1, and no
-// digit is lost to rounding. A body that is not JSON is compared byte for byte.
-func FingerprintJSON(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return nil, err
-	}
+// JSON returns the same bytes for bodies that differ only in how their JSON is spelt.
+func JSON(body []byte) []byte {
 	if json.Valid(body) { // which also bounds its depth
 		c := jsonCanon{tokens: json.NewDecoder(bytes.NewReader(body))}
 		c.tokens.UseNumber()
 		if canonical := c.appendValue([]byte{'j'}); !c.lossy {
-			return canonical, nil
+			return canonical
 		}
 	}
-	return append([]byte{'b'}, body...), nil
+	return append([]byte{'b'}, body...)
 }
 
 // A jsonCanon gives each JSON value one spelling.

@@ -1,4 +1,4 @@
-package middleware
+package recorder
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A storedResponse is the result in a record. Its encoding is kept for ever. The
+// A stored response is the result in a record. Its encoding is kept for ever. The
 // body comes first, so that it is written once, as it arrives:
 //
 //	version  1 byte
@@ -19,32 +19,32 @@ import (
 //	size     of kind to changes: 4 bytes, big-endian
 //
 // A number is a uvarint, and a name or value is its length and then its bytes.
-type storedResponse struct {
+type stored struct {
 	kind    byte
 	status  int // zero if a hijacked response had none
 	body    string
-	changes []headerChange
+	changes []change
 
 	negotiated bool // the first request asked for the body's content coding
 }
 
-const storedVersion = 1
+const version = 1
 
 // Only a whole response has a body and changes.
 const (
-	storedWhole    = 'w'
-	storedTooLarge = 'l'
-	storedHijacked = 'h'
-	storedInDoubt  = 'd'
+	kindWhole    = 'w'
+	kindTooLarge = 'l'
+	kindHijacked = 'h'
+	kindInDoubt  = 'd'
 )
 
 // storedSize is about what a stored response with this header takes besides its body.
-func (l headerList) storedSize() int {
+func (s snapshot) storedSize() int {
 	size := 16
-	if _, set := l.find("Content-Type"); !set {
+	if _, set := s.find("Content-Type"); !set {
 		size += 48
 	}
-	for _, f := range l {
+	for _, f := range s {
 		size += len(f.name) + 3
 		for _, v := range f.values {
 			size += len(v) + 2
@@ -53,14 +53,14 @@ func (l headerList) storedSize() int {
 	return size
 }
 
-// seal ends the encoding in b, which is empty or holds the version and the body.
-func (s storedResponse) seal(b *strings.Builder) string {
+// encode ends the encoding in b, which is empty or holds the version and the body.
+func (s stored) encode(b *strings.Builder) string {
 	meta := append(make([]byte, 0, 512), s.kind, 0)
 	if s.negotiated {
 		meta[1] = 1
 	}
 	meta = binary.AppendUvarint(meta, uint64(s.status))
-	slices.SortFunc(s.changes, func(a, b headerChange) int {
+	slices.SortFunc(s.changes, func(a, b change) int {
 		return cmp.Or(strings.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
 	})
 	for _, c := range s.changes {
@@ -71,7 +71,7 @@ func (s storedResponse) seal(b *strings.Builder) string {
 	}
 	if b.Len() == 0 {
 		b.Grow(len(meta) + 5)
-		b.WriteByte(storedVersion)
+		b.WriteByte(version)
 	}
 	b.Write(binary.BigEndian.AppendUint32(meta, uint32(len(meta))))
 	if b.Cap() > b.Len()+b.Len()/8+32 { // a memory store would hold the spare room, and not count it
@@ -80,10 +80,13 @@ func (s storedResponse) seal(b *strings.Builder) string {
 	return b.String()
 }
 
-// readStored decodes text for a replay. It appends to room the change that marks
-// a replay, and then the stored ones. The result shares text's bytes.
-func readStored(text string, room []headerChange) (s storedResponse, ok bool) {
-	if len(text) < 5 || text[0] != storedVersion {
+func appendSized(b []byte, s string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
+}
+
+// decode reads text, whose bytes the result shares. It appends the changes to room.
+func decode(text string, room []change) (s stored, ok bool) {
+	if len(text) < 5 || text[0] != version {
 		return s, false
 	}
 	end := len(text) - 4
@@ -91,13 +94,12 @@ func readStored(text string, room []headerChange) (s storedResponse, ok bool) {
 	if uint64(size) > uint64(end-1) {
 		return s, false
 	}
-	d := storedReader{rest: text[end-int(size) : end]}
+	d := decoder{rest: text[end-int(size) : end]}
 	s.body, s.changes = text[1:end-int(size)], room
 	s.kind, s.negotiated, s.status = d.byte(), d.byte() == 1, d.number()
-	values := append(make([]string, 0, 4), "true") // one allocation serves every field
-	s.changes = append(s.changes, headerChange{changeSet, headerField{"Idempotent-Replayed", values[:1:1]}})
+	values := make([]string, 0, 2) // one allocation serves several fields
 	for d.rest != "" && !d.bad {
-		c, first := headerChange{kind: d.byte(), headerField: headerField{name: d.text()}}, len(values)
+		c, first := change{kind: d.byte(), field: field{name: d.text()}}, len(values)
 		for n := d.number(); n > 0 && !d.bad; n-- {
 			values = append(values, d.text())
 		}
@@ -107,17 +109,17 @@ func readStored(text string, room []headerChange) (s storedResponse, ok bool) {
 		d.bad = d.bad || !slices.Contains([]byte{changeSet, changeAdd, changeDelete, changeTrailer}, c.kind)
 		s.changes = append(s.changes, c)
 	}
-	known := slices.Contains([]byte{storedWhole, storedTooLarge, storedHijacked, storedInDoubt}, s.kind)
-	return s, !d.bad && known && s.status <= 999 && (s.status >= 100 || s.kind == storedHijacked)
+	known := slices.Contains([]byte{kindWhole, kindTooLarge, kindHijacked, kindInDoubt}, s.kind)
+	return s, !d.bad && known && s.status <= 999 && (s.status >= 100 || s.kind == kindHijacked)
 }
 
-// A storedReader takes values from the front of rest. Past its end, it sets bad.
-type storedReader struct {
+// A decoder takes values from the front of rest. Past its end, it sets bad.
+type decoder struct {
 	rest string
 	bad  bool
 }
 
-func (d *storedReader) take(n int) (s string) {
+func (d *decoder) take(n int) (s string) {
 	if n > len(d.rest) {
 		d.bad = true
 		return ""
@@ -126,14 +128,14 @@ func (d *storedReader) take(n int) (s string) {
 	return s
 }
 
-func (d *storedReader) byte() byte {
+func (d *decoder) byte() byte {
 	if s := d.take(1); s != "" {
 		return s[0]
 	}
 	return 0
 }
 
-func (d *storedReader) number() int {
+func (d *decoder) number() int {
 	n, size := binary.Uvarint([]byte(d.rest[:min(len(d.rest), 4)])) // so it fits an int
 	if size <= 0 {
 		d.bad = true
@@ -143,4 +145,4 @@ func (d *storedReader) number() int {
 	return int(n)
 }
 
-func (d *storedReader) text() string { return d.take(d.number()) }
+func (d *decoder) text() string { return d.take(d.number()) }

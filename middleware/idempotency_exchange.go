@@ -1,0 +1,121 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/fingerprint"
+	"github.com/weir/weir/internal/recorder"
+	"github.com/weir/weir/internal/relay"
+	"github.com/weir/weir/internal/work"
+)
+
+// verdictErrors is how work tells the Runner each verdict.
+var verdictErrors = [...]error{recorder.Fail: errNoResponse, recorder.Void: errNoResponse, recorder.Refuse: idempotency.ErrRefused}
+
+var errNoResponse = errors.New("the handler gave no response to keep")
+
+// An exchange is one run of the handler under a claim. It is the handler's context,
+// and its recorder's Work.
+type exchange struct {
+	context.Context
+	work.Control
+
+	handler  *idempotentHandler
+	req      idempotency.Request
+	body     *fingerprint.Body
+	request  http.Request // the handler's copy
+	recorder recorder.Recorder
+	returned atomic.Bool
+
+	status  int // as last judged
+	verdict recorder.Verdict
+}
+
+// heldKeyOf asks a context for the key that a runner holds for its request.
+type heldKeyOf struct{ runner *idempotency.Runner }
+
+func (x *exchange) Value(key any) any {
+	if key == (heldKeyOf{x.handler.runner}) && !x.returned.Load() {
+		return x.req.Key
+	}
+	return x.Context.Value(key)
+}
+
+// run is the Runner's work.
+func (x *exchange) run(w http.ResponseWriter, r *http.Request) (result string, err error) {
+	defer x.returned.Store(true)
+	x.Control, x.request = work.From(x.Context), *r.WithContext(x)
+	if r.Body != http.NoBody {
+		x.request.Body = x.body
+	}
+	x.recorder.Start(w, x, x.handler.cfg.MaxResponseBytes)
+	relay.ServeCopy(x.handler.next, relay.Writer(&x.recorder), &x.request, r)
+	result, x.verdict = x.recorder.Seal(r, x.handler.cfg.ReplayCookies)
+	return result, verdictErrors[x.verdict]
+}
+
+// finish sends the response once the Runner has settled, or says why there is none.
+func (x *exchange) finish(result string) error {
+	if x.verdict == recorder.Void {
+		x.recorder.Discard()
+		if x.atMostOnce() {
+			return idempotency.ErrUnknown
+		}
+		return context.Cause(x)
+	}
+	if x.verdict == recorder.Refuse && x.status/100 == 3 {
+		x.record(redirectOf(x.req), result, nil)
+	}
+	x.recorder.Finish()
+	return nil
+}
+
+// redirectOf names the record of the redirect that req got. The key itself is left
+// to the request that follows, so a retry of req needs this to find its way there.
+func redirectOf(req idempotency.Request) idempotency.Request {
+	req.Key += "\x00" + string(req.Fingerprint[:])
+	return req
+}
+
+// record settles req with no handler. The Runner logs a store that fails.
+func (x *exchange) record(req idempotency.Request, result string, err error) {
+	_, _ = x.handler.runner.Do(context.WithoutCancel(x), req, func(context.Context) (string, error) { return result, err })
+}
+
+func (x *exchange) atMostOnce() bool {
+	attempt, _ := idempotency.AttemptFrom(x)
+	return attempt.AtMostOnce
+}
+
+// Judge implements recorder.Work.
+func (x *exchange) Judge(status int, h http.Header) recorder.Verdict {
+	x.status = status
+	switch outcome := x.handler.cfg.Outcome(status, h); {
+	case outcome == idempotency.OutcomeRefused,
+		status/100 == 4 && x.body.Broken.Load(): // it is about an upload that broke off, not about the request
+		return recorder.Refuse
+	case outcome == idempotency.OutcomeCompleted, x.atMostOnce():
+		return recorder.Keep
+	}
+	return recorder.Fail
+}
+
+// Amend implements recorder.Work. The new response has no end to wait for, so it
+// cannot be kept: an error counts as a failure, and a success leaves its status.
+func (x *exchange) Amend(status int, h http.Header) {
+	if attempt, _ := idempotency.AttemptFrom(x); x.verdict != recorder.Keep || attempt.Number == 0 {
+		return
+	}
+	if _, err := x.handler.runner.Forget(context.WithoutCancel(x), x.req.Scope, x.req.Key); err != nil {
+		return
+	}
+	verdict := x.Judge(status, h)
+	if verdict == recorder.Keep && status >= 400 && !x.atMostOnce() {
+		verdict = recorder.Fail
+	}
+	x.record(x.req, recorder.NotKept(status), verdictErrors[verdict])
+}

@@ -1,0 +1,149 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/headers"
+	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/fingerprint"
+	"github.com/weir/weir/internal/recorder"
+	"github.com/weir/weir/internal/refusal"
+)
+
+// amendTime is how long a framework is given to write the error of a handler that
+// wrote nothing, before the duplicates that waited take it for a 200.
+const amendTime = 50 * time.Millisecond
+
+var errDoubtfulBody = errors.New("a duplicate's body is empty and has no declared length, so it cannot be told from one that was read " +
+	"before Idempotency; restore r.Body in the wrapper that reads it, or have the client send Content-Length: 0")
+
+type idempotentHandler struct {
+	runner  *idempotency.Runner
+	cfg     IdempotencyConfig
+	next    http.Handler
+	buffers sync.Pool // for request bodies
+}
+
+func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !slices.Contains(h.cfg.Methods, r.Method) {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	key, err := headers.ParseIdempotencyKey(r.Header[h.cfg.Header])
+	held, inside := r.Context().Value(heldKeyOf{h.runner}).(string)
+	switch {
+	case err != nil:
+		err = &Error{Status: http.StatusBadRequest, Code: "idempotency_key_invalid", Message: fmt.Sprintf("The %s header is invalid: %v.", h.cfg.Header, err)}
+	case inside && (key == "" || key == held): // another key is another request, such as one item of a batch
+		h.next.ServeHTTP(w, r)
+	case key != "":
+		err = h.serveKeyed(w, r, key)
+	case h.cfg.Required:
+		err = &Error{Status: http.StatusBadRequest, Code: "idempotency_key_missing", Message: "The request needs the " + h.cfg.Header + " header."}
+	default:
+		h.next.ServeHTTP(w, r)
+	}
+	if err != nil {
+		refusal.Before(h.cfg.ErrorWriter, w, r, h.public(r, err))
+	}
+}
+
+// serveKeyed answers r, or returns why nothing has run for it or for a duplicate.
+func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, key string) (err error) {
+	req := idempotency.Request{Key: key}
+	if req.Scope, err = h.cfg.Scope.required(r); err != nil {
+		return fmt.Errorf("finding the scope: %w", err)
+	}
+	body := fingerprint.Open(r, h.cfg.MaxRequestBytes, &h.buffers)
+	defer body.Release()
+	if req.Fingerprint, err = body.Sum(r, h.cfg.Fingerprint); err != nil {
+		return fmt.Errorf("taking the fingerprint: %w", err)
+	}
+
+	var x *exchange
+	result, err := h.runner.Do(r.Context(), req, func(ctx context.Context) (string, error) {
+		x = &exchange{Context: ctx, handler: h, req: req, body: body}
+		return x.run(w, r)
+	})
+	if x != nil {
+		err = x.finish(result.Value)
+	} else {
+		err = h.replay(w, r, req, result, err, body.Doubtful)
+	}
+	switch {
+	case err == nil:
+	case x == nil && result.Waited == 0 && !result.Replayed && !errors.Is(err, idempotency.ErrInProgress) && !errors.Is(err, idempotency.ErrUnknown):
+		return runRefusal(w, err)
+	default:
+		refusal.After(h.cfg.ErrorWriter, w, r, h.public(r, runRefusal(w, err)))
+	}
+	return nil
+}
+
+// replay answers a request that did not run from what Do gave it, or says why not.
+func (h *idempotentHandler) replay(w http.ResponseWriter, r *http.Request, req idempotency.Request, result idempotency.Result, err error, doubtful bool) error {
+	switch {
+	case errors.Is(err, idempotency.ErrMismatch):
+		// The key may have gone to the request that this one's redirect led to.
+		redirect, lookupErr := h.runner.Lookup(r.Context(), req.Scope, redirectOf(req).Key)
+		if lookupErr != nil {
+			return lookupErr
+		}
+		if result.Value = redirect.Result; result.Value == "" {
+			return err
+		}
+	case err != nil:
+		return err
+	case doubtful:
+		return errDoubtfulBody
+	case result.Waited > 0 && recorder.Blank(result.Value):
+		time.Sleep(amendTime)
+		if now, _ := h.runner.Lookup(r.Context(), req.Scope, req.Key); now.Result != result.Value {
+			return idempotency.ErrInProgress
+		}
+	}
+	return recorder.Replay(w, r, result.Value, h.cfg.ReplayCookies)
+}
+
+// runRefusal turns the Runner's reasons into refusals, and leaves other errors as they are.
+func runRefusal(w http.ResponseWriter, err error) error {
+	switch {
+	case errors.Is(err, idempotency.ErrMismatch):
+		return &Error{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused",
+			Message: "This key was first used with another request. Use a new key for a new request."}
+	case errors.Is(err, idempotency.ErrInProgress):
+		return &Error{Status: http.StatusConflict, Code: "idempotency_in_progress", RetryAfter: time.Second,
+			Message: "The first request with this key is still running. Retry with the same key."}
+	case errors.Is(err, idempotency.ErrUnknown):
+		w.Header().Set("X-Should-Retry", "false")
+		return &Error{Status: http.StatusInternalServerError, Code: "idempotency_outcome_unknown",
+			Message: "The first request with this key did not finish, and may have had its effect. It will not run again."}
+	case errors.Is(err, idempotency.ErrUnavailable), errors.Is(err, idempotency.ErrLeaseLost), errors.Is(err, context.Canceled):
+		return unavailable()
+	case errors.Is(err, context.DeadlineExceeded):
+		return &Error{Status: http.StatusGatewayTimeout, Code: "deadline_exceeded", Message: "The request ran out of time. Retry with the same key."}
+	}
+	return err
+}
+
+func unavailable() *Error {
+	return &Error{Status: http.StatusServiceUnavailable, Code: "idempotency_unavailable", RetryAfter: time.Second,
+		Message: "The server cannot keep track of the request just now. Retry with the same key."}
+}
+
+// public returns what the client may see of err, and logs what it may not.
+func (h *idempotentHandler) public(r *http.Request, err error) *Error {
+	if _, public := errors.AsType[*Error](err); !public {
+		h.cfg.Logger.ErrorContext(r.Context(), "middleware: Idempotency failed", "error", err)
+	}
+	if errors.Is(err, recorder.ErrUnreadable) {
+		return unavailable()
+	}
+	return refusal.Public(err)
+}
