@@ -49,27 +49,25 @@ type Config struct {
 // A Checker answers liveness and readiness probes, and shuts a server down in
 // order. It is safe for concurrent use.
 type Checker struct {
-	checks                      []*check
-	drainDelay, shutdownTimeout time.Duration
-	log                         *slog.Logger
-	draining                    atomic.Bool
+	cfg      Config
+	checks   []*check
+	draining atomic.Bool
 }
 
 // New returns a Checker, or an error that names the field to mend.
 func New(cfg Config) (*Checker, error) {
-	for _, f := range []struct {
-		name  string
-		value time.Duration
-	}{{"Timeout", cfg.Timeout}, {"CacheFor", cfg.CacheFor}, {"DrainDelay", cfg.DrainDelay}, {"ShutdownTimeout", cfg.ShutdownTimeout}} {
-		if f.value < 0 {
-			return nil, fmt.Errorf("health: Config.%s is %v; use a positive duration, or 0 for the default", f.name, f.value)
+	for field, d := range map[string]time.Duration{
+		"Timeout": cfg.Timeout, "CacheFor": cfg.CacheFor, "DrainDelay": cfg.DrainDelay, "ShutdownTimeout": cfg.ShutdownTimeout,
+	} {
+		if d < 0 {
+			return nil, fmt.Errorf("health: Config.%s is %v; use a positive duration, or 0 for the default", field, d)
 		}
 	}
-	c := &Checker{
-		drainDelay:      cfg.DrainDelay,
-		shutdownTimeout: cmp.Or(cfg.ShutdownTimeout, 15*time.Second),
-		log:             cmp.Or(cfg.Logger, slog.Default()),
-	}
+	cfg.Timeout = cmp.Or(cfg.Timeout, 500*time.Millisecond)
+	cfg.CacheFor = cmp.Or(cfg.CacheFor, time.Second)
+	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, 15*time.Second)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	c := &Checker{cfg: cfg}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Checks)) {
 		if name == "" {
 			return nil, errors.New("health: Config.Checks has a check with an empty name; name it")
@@ -77,11 +75,7 @@ func New(cfg Config) (*Checker, error) {
 		if cfg.Checks[name] == nil {
 			return nil, fmt.Errorf("health: Config.Checks[%q] is nil; give it a function or leave it out", name)
 		}
-		c.checks = append(c.checks, &check{
-			name: name, call: cfg.Checks[name], log: c.log,
-			timeout:  cmp.Or(cfg.Timeout, 500*time.Millisecond),
-			cacheFor: cmp.Or(cfg.CacheFor, time.Second),
-		})
+		c.checks = append(c.checks, &check{name: name, call: cfg.Checks[name], cfg: &c.cfg})
 	}
 	return c, nil
 }
@@ -98,14 +92,13 @@ func (c *Checker) Live(w http.ResponseWriter, _ *http.Request) {
 func (c *Checker) Ready(w http.ResponseWriter, _ *http.Request) {
 	answer := report{Status: "ok"}
 	if !c.draining.Load() {
-		runs := make([]*run, len(c.checks))
+		runs := make([]context.Context, len(c.checks))
 		for i, check := range c.checks {
 			runs[i] = check.current()
 		}
 		answer.Checks = make(map[string]string, len(runs))
-		for i, run := range runs {
-			result := run.wait()
-			if answer.Checks[c.checks[i].name] = result; result != resultOK {
+		for i, check := range c.checks {
+			if answer.Checks[check.name] = check.result(runs[i]); answer.Checks[check.name] != "ok" {
 				answer.Status = "failing"
 			}
 		}

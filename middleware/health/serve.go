@@ -52,7 +52,7 @@ func (c *Checker) Serve(ctx context.Context, srv *http.Server, ln net.Listener, 
 		_ = listener.Close() // ServeTLS leaves it open if it cannot start
 	case <-ctx.Done():
 		c.Drain()
-		time.Sleep(c.drainDelay)
+		time.Sleep(c.cfg.DrainDelay)
 		listener.stop()
 		if err = <-served; errors.Is(err, net.ErrClosed) {
 			err = nil
@@ -73,12 +73,12 @@ func (c *Checker) Serve(ctx context.Context, srv *http.Server, ln net.Listener, 
 }
 
 func (c *Checker) finishRequests(ctx context.Context, srv *http.Server, conns *connections) error {
-	ctx, cancel := context.WithTimeout(ctx, c.shutdownTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.ShutdownTimeout)
 	defer cancel()
-	conns.settle(min(maxSettle, c.shutdownTimeout/2))
+	conns.settle(min(maxSettle, c.cfg.ShutdownTimeout/2))
 	if err := srv.Shutdown(ctx); err != nil {
 		_ = srv.Close()
-		return fmt.Errorf("health: requests still in flight after ShutdownTimeout (%v) were cut off: %w", c.shutdownTimeout, err)
+		return fmt.Errorf("health: requests still in flight after ShutdownTimeout (%v) were cut off: %w", c.cfg.ShutdownTimeout, err)
 	}
 	return nil
 }

@@ -169,7 +169,9 @@ func (s *Shedder) admit(ctx context.Context, t *ticket) error {
 		}
 		if gone := ended(ctx); gone != nil {
 			if err == nil {
-				s.giveBack()
+				s.mu.Lock()
+				s.gate.free(s.now()) // nothing ran in it
+				s.mu.Unlock()
 			}
 			t.outcome = OutcomeAbandoned
 			return gone
@@ -197,13 +199,6 @@ func (s *Shedder) finish(r run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.gate.finish(s.now(), r)
-}
-
-// giveBack frees a slot in which nothing ran.
-func (s *Shedder) giveBack() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.gate.free(s.now())
 }
 
 func (s *Shedder) warn(ctx context.Context, t *ticket) {
