@@ -27,6 +27,7 @@ func ExampleShed() {
 			}
 			return shed.PriorityNormal
 		},
+		Tenant: middleware.ByIP(middleware.IPConfig{}),
 	}))
 
 	r.Post("/checkout", func(http.ResponseWriter, *http.Request) {

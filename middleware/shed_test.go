@@ -1,11 +1,15 @@
 package middleware_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -164,5 +168,72 @@ func TestOverloadWrappersPanicOnAMistake(t *testing.T) {
 			}()
 			build()
 		}()
+	}
+}
+
+func TestShedGivesTenantsTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := middleware.Shed(quietShedder(t, shed.Config{Limit: 1, MaxWaiters: 3}), middleware.ShedConfig{
+			Tenant: func(r *http.Request) (string, error) {
+				if r.URL.Path == "/broken" {
+					return "", errors.New("no route to the accounts")
+				}
+				return r.URL.Path[1:], nil
+			},
+			Logger: slog.New(slog.DiscardHandler),
+		})(slowHandler)
+		var answers []func() *httptest.ResponseRecorder
+		for _, path := range []string{"/flood", "/flood", "/flood", "/flood", "/small", "/flood", "/", "/broken"} {
+			answers = append(answers, serveInBubble(t.Context(), h, path))
+		}
+		for i, want := range []string{"200", "503 overloaded", "200", "200", "200", "503 overloaded", "400 missing_key", "500 internal_error"} {
+			if got := statusAndCode(answers[i]()); got != want {
+				t.Errorf("request %d got %s, want %s", i, got, want)
+			}
+		}
+	})
+}
+
+// A stalledClient blocks in every call, for a second.
+type stalledClient struct{ http.ResponseWriter }
+
+func (stalledClient) Read([]byte) (int, error)    { time.Sleep(time.Second); return 0, io.EOF }
+func (stalledClient) Close() error                { time.Sleep(time.Second); return nil }
+func (stalledClient) Write(p []byte) (int, error) { time.Sleep(time.Second); return len(p), nil }
+func (stalledClient) Flush()                      { time.Sleep(time.Second) }
+func (c stalledClient) ReadFrom(r io.Reader) (int64, error) {
+	return io.Copy(struct{ io.Writer }{c}, r)
+}
+func (stalledClient) Hijack() (net.Conn, *bufio.ReadWriter, error) { return nil, nil, nil }
+
+func TestShedFreesTheSlotOnlyOfARequestThatWaitsForItsClient(t *testing.T) {
+	for name, tc := range map[string]struct {
+		handler http.HandlerFunc
+		held    int
+	}{
+		"upload":   {func(_ http.ResponseWriter, r *http.Request) { _, _ = io.ReadAll(r.Body) }, 0},
+		"close":    {func(_ http.ResponseWriter, r *http.Request) { _ = r.Body.Close() }, 0},
+		"download": {func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "a") }, 0},
+		"flush":    {func(w http.ResponseWriter, _ *http.Request) { w.(http.Flusher).Flush() }, 0},
+		"file":     {func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, "shed.go") }, 0},
+		"hijack": {func(w http.ResponseWriter, _ *http.Request) {
+			_, _, _ = w.(http.Hijacker).Hijack()
+			time.Sleep(time.Second)
+		}, 0},
+		"own work":      {func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }, 1},
+		"slow upstream": {func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, stalledClient{}) }, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, client, done := quietShedder(t, shed.Config{}), stalledClient{httptest.NewRecorder()}, make(chan struct{})
+			go func() {
+				defer close(done)
+				middleware.Shed(s, middleware.ShedConfig{})(tc.handler).ServeHTTP(client, httptest.NewRequest(http.MethodPost, "/", client))
+			}()
+			time.Sleep(500 * time.Millisecond)
+			held := s.Stats().InFlight
+			if <-done; held != tc.held || s.Stats().InFlight != 0 {
+				t.Errorf("%s: held %d slots half way and %d at the end, want %d and 0", name, held, s.Stats().InFlight, tc.held)
+			}
+		})
 	}
 }

@@ -22,10 +22,13 @@ const (
 // Serve runs srv on ln until ctx ends, and then shuts down in this order:
 //
 //  1. Readiness fails, and each response asks its client to close the connection.
-//  2. After Config.DrainDelay, the listener closes.
+//  2. After Config.DrainDelay, the listener takes what the kernel has queued,
+//     and closes. A connection that arrives between those two is reset, with
+//     nothing run; a long enough DrainDelay avoids that.
 //  3. Requests in flight finish, and so do those already on their way over an
-//     open connection, which http.Server.Shutdown alone would drop. Whatever
-//     is left after Config.ShutdownTimeout is cut off, and reported as an error.
+//     open connection, which http.Server.Shutdown alone would drop. One that
+//     has been idle for 250 ms is closed. Whatever is left after
+//     Config.ShutdownTimeout is cut off, and reported as an error.
 //  4. The cleanups run in the order given, even if one fails, each with 5 s on
 //     its context. Pass idempotency.Runner.Shutdown first, and then a function
 //     that closes the store.

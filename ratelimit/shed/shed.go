@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/waitq"
 )
 
 // ErrOverloaded is returned by [Shedder.Do] for work that it refused to run.
@@ -23,7 +25,8 @@ type Config struct {
 	// adapts to latency.
 	Limit int
 
-	// MinLimit and MaxLimit bound an adaptive limit. Zero means 1 and 10,000.
+	// MinLimit and MaxLimit bound an adaptive limit. MaxLimit also bounds all the
+	// work that runs, with or without a [Slot]. Zero means 1 and 10,000.
 	MinLimit, MaxLimit int
 
 	// InitialLimit is where an adaptive limit starts, and the least that it
@@ -76,7 +79,7 @@ func New(cfg Config) (*Shedder, error) {
 	}
 	s.gate.limit, s.gate.maxQueue = cfg.Limit, max(cmp.Or(cfg.MaxWaiters, 1000), 0)
 	for i := range s.gate.lanes {
-		s.gate.lanes[i].Max = s.gate.maxQueue
+		s.gate.lanes[i].init(s.gate.maxQueue)
 	}
 	if cfg.Limit == 0 {
 		lo, hi := cfg.bounds()
@@ -127,51 +130,85 @@ func (cfg Config) validate() error {
 // work that returns nil as throughput, so return an error for a failure that
 // overload can cause, such as a timeout, and nil for a caller's own mistake.
 func (s *Shedder) Do(ctx context.Context, priority Priority, work func(context.Context) error) error {
-	t := ticket{priority: min(max(priority, PriorityLow), PriorityCritical), arrived: s.now()}
-	err := s.admit(ctx, &t)
-	r := run{admitted: t.decided, started: t.decided}
-	if err == nil {
-		defer func() { s.finish(r) }()
-	}
-	for _, hook := range s.hooks {
-		hook(ctx, Event{Name: s.name, Priority: t.priority, Outcome: t.outcome, Waited: t.decided - t.arrived})
-	}
+	t, r, err := s.enter(ctx, Request{Priority: priority})
 	if err != nil {
 		return err
 	}
-	if s.gate.tuner != nil {
-		// Requests that wait for a CPU have not reached Do yet, so no limit sees
-		// them. Going to the back of the scheduler's queue lets them arrive and
-		// be counted, and makes that wait a part of the measured latency.
-		runtime.Gosched()
-		r.started = s.now()
-	}
+	defer func() { s.finish(&t, r) }()
 	err = work(ctx)
 	r.succeeded = err == nil
 	return err
 }
 
+// A Request says how a client's work ranks.
+type Request struct {
+	Priority Priority
+
+	// Tenant says whose work it is. Within a priority, a free slot goes to the
+	// waiting tenant that holds the fewest, and the longest line is refused
+	// first. Empty is one tenant like any other.
+	Tenant string
+
+	_ [0]func()
+}
+
+// Serve is [Shedder.Do] for work that has a client. Tenants share the slots
+// fairly, and work can say when it waits for its client: see [Slot].
+func (s *Shedder) Serve(ctx context.Context, req Request, work func(context.Context) error) error {
+	t, r, err := s.enter(ctx, req)
+	if err != nil {
+		return err
+	}
+	slot, succeeded := &Slot{shedder: s, ticket: t, run: r}, false
+	defer func() { slot.end(succeeded) }()
+	if s.gate.tuner != nil { // a fixed limit may stand for something that waiting work still holds
+		slot.outer, slot.ctx = SlotFrom(ctx), slotContext{ctx, slot}
+		ctx = &slot.ctx
+	}
+	err = work(ctx)
+	succeeded = err == nil
+	return err
+}
+
+// enter waits for a slot, and tells the hooks. With a nil error, the caller holds one.
+func (s *Shedder) enter(ctx context.Context, req Request) (ticket, run, error) {
+	t := ticket{priority: min(max(req.Priority, PriorityLow), PriorityCritical), arrived: s.now()}
+	err := s.admit(ctx, &t, req.Tenant)
+	unclaimed := err == nil
+	defer func() {
+		if unclaimed { // a hook has panicked
+			s.abandon(&t)
+		}
+	}()
+	for _, hook := range s.hooks {
+		hook(ctx, Event{Name: s.name, Priority: t.priority, Outcome: t.outcome, Waited: t.decided - t.arrived})
+	}
+	unclaimed = false
+	r := run{admitted: t.decided, started: t.decided}
+	if err == nil && s.gate.tuner != nil {
+		// Requests that wait for a CPU have not arrived yet, so no limit sees
+		// them. Going to the back of the scheduler's queue lets them arrive and
+		// be counted, and makes that wait a part of the measured latency.
+		runtime.Gosched()
+		r.started = s.now()
+	}
+	return t, r, err
+}
+
 // admit settles t's outcome, and returns nil if t holds a slot.
-func (s *Shedder) admit(ctx context.Context, t *ticket) error {
+func (s *Shedder) admit(ctx context.Context, t *ticket, tenant string) error {
 	if err := ended(ctx); err != nil {
 		t.outcome, t.decided = OutcomeAbandoned, t.arrived
 		return err
 	}
 	s.mu.Lock()
-	w := s.gate.arrive(s.now(), t)
+	w := s.gate.arrive(s.now(), t, tenant)
 	s.mu.Unlock()
 	if w != nil {
-		waitCtx, cancel := context.WithTimeout(ctx, s.maxWait)
-		err := w.Wait(waitCtx, &s.mu)
-		cancel()
-		if *t = w.Value; t.outcome == "" { // the gate did not wake it
-			t.outcome, t.decided = OutcomeTimedOut, s.now()
-		}
+		*t = s.wait(ctx, w)
 		if gone := ended(ctx); gone != nil {
-			if err == nil {
-				s.mu.Lock()
-				s.gate.free(s.now()) // nothing ran in it
-				s.mu.Unlock()
+			if t.outcome == OutcomeAdmitted {
+				s.abandon(t)
 			}
 			t.outcome = OutcomeAbandoned
 			return gone
@@ -182,6 +219,21 @@ func (s *Shedder) admit(ctx context.Context, t *ticket) error {
 		return ErrOverloaded
 	}
 	return nil
+}
+
+// wait returns w's ticket once it is settled. Only the gate takes a waiter out
+// of its line, since it ranks the lines by their length.
+func (s *Shedder) wait(ctx context.Context, w *waitq.Waiter[ticket]) ticket {
+	ctx, cancel := context.WithTimeout(ctx, s.maxWait)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.gate.expire(s.now(), w)
+	})
+	defer stop()
+	_ = w.Wait(context.Background(), &s.mu) // the ticket says more
+	return w.Value
 }
 
 // ended is ctx.Err, which lags behind the deadline on a busy machine.
@@ -195,10 +247,16 @@ func ended(ctx context.Context) error {
 	return nil
 }
 
-func (s *Shedder) finish(r run) {
+func (s *Shedder) finish(t *ticket, r run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gate.finish(s.now(), r)
+	s.gate.finish(s.now(), t, r)
+}
+
+func (s *Shedder) abandon(t *ticket) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gate.abandon(s.now(), t)
 }
 
 func (s *Shedder) warn(ctx context.Context, t *ticket) {
@@ -223,7 +281,7 @@ type Stats struct {
 	// Limit is the number of requests that may be in flight just now.
 	Limit int
 	// InFlight is the number that hold a slot. It is above Limit for a while
-	// after the limit has fallen.
+	// after the limit has fallen. Work that waits for a slow client holds none.
 	InFlight int
 	// Queued is the number that wait for one.
 	Queued int
@@ -235,5 +293,6 @@ type Stats struct {
 func (s *Shedder) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.gate.rest(s.now())
 	return Stats{Name: s.name, Limit: s.gate.limit, InFlight: s.gate.inFlight, Queued: s.gate.queued()}
 }

@@ -150,7 +150,7 @@ func simulate(seed uint64, m model, cfg Config, phases ...phase) []*tally {
 func (s *sim) send(j *job) {
 	j.tally.sent++
 	j.arrived = s.now
-	if j.waiter = s.shedder.gate.arrive(s.now, &j.ticket); j.waiter != nil {
+	if j.waiter = s.shedder.gate.arrive(s.now, &j.ticket, ""); j.waiter != nil {
 		j.waiter.Value.decided = -1
 		s.waiting[j.priority-PriorityLow] = append(s.waiting[j.priority-PriorityLow], j)
 	} else if j.outcome == OutcomeAdmitted {
@@ -168,7 +168,7 @@ func (s *sim) dispatch() {
 				if s.now-j.arrived < s.shedder.maxWait {
 					break
 				}
-				j.waiter.Wake(ErrOverloaded)
+				s.shedder.gate.expire(s.now, j.waiter)
 			} else if j.ticket = j.waiter.Value; j.outcome == OutcomeAdmitted {
 				s.backlog = append(s.backlog, j)
 			}
@@ -208,7 +208,7 @@ func (s *sim) runUntil(end time.Duration) {
 		if j.priority == PriorityHigh {
 			j.tally.highServed++
 		}
-		s.shedder.gate.finish(s.now, run{admitted: j.decided, started: j.decided, succeeded: true})
+		s.shedder.gate.finish(s.now, &j.ticket, run{admitted: j.decided, started: j.decided, succeeded: true})
 		s.dispatch()
 	}
 	s.clock += float64(end-s.now) * s.speed()

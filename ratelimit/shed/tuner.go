@@ -31,9 +31,13 @@ type tuner struct {
 	window   window
 	last     window // the one before
 	opening  opening
+	burst    burst
+	reserve  reserve
 
 	base       float64 // seconds; zero until the first window closes
+	clientCost float64 // the part of base that is up to the clients, as they are now
 	spread     float64 // window.spread when nothing queues
+	usualWait  float64 // for its client, of a request that succeeds
 	throughput float64 // under pressure, smoothed
 	saturated  bool    // demand is over the limit, and a higher one would not help
 	cutFrom    int     // the limit before, if the last window was too slow for the base
@@ -64,8 +68,11 @@ const (
 	minWait = 5 * time.Millisecond
 )
 
-// arrived notes an arrival, and returns the limit.
-func (t *tuner) arrived(now time.Duration, inFlight int) int {
+// arrived notes an arrival.
+func (t *tuner) arrived(now time.Duration, inFlight, queued int) {
+	if t.burstArrival(now, inFlight, queued); t.burst.inCharge() {
+		return
+	}
 	w := &t.window
 	if inFlight == 0 {
 		t.progress = now
@@ -75,7 +82,7 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 	}
 	w.track(now, inFlight)
 	if w.arrivals++; inFlight < t.limit {
-		return t.limit
+		return
 	}
 	w.blocked++
 	// While nothing finishes there is nothing to measure. Requests may be slow
@@ -88,30 +95,45 @@ func (t *tuner) arrived(now time.Duration, inFlight int) int {
 	case t.opening.finished > 0 && stalled > max(slowStart, seconds(4*t.span())): // they outlast a cut
 		t.limit, t.progress = min(inFlight+1, t.max), now
 	}
-	return t.limit
 }
 
-// finished notes the end of a request, which inFlight still counts, and returns the limit.
-func (t *tuner) finished(now time.Duration, r run, inFlight int) int {
+// setAside notes that a request, which inFlight still counts, has given up a slot
+// in which it waited for its client. The rest of its latency comes when it ends.
+func (t *tuner) setAside(now, clientWait time.Duration, inFlight int) {
+	w := &t.window
+	w.track(now, inFlight)
+	if t.progress = now; w.samples > 0 {
+		w.sum += clientWait.Seconds()
+		w.clientWait += clientWait.Seconds()
+	}
+}
+
+// finished notes the end of a request, which inFlight still counts.
+func (t *tuner) finished(now time.Duration, r run, inFlight int) {
 	t.progress = now
 	latency := max(now-r.admitted, time.Microsecond).Seconds()
+	if r.succeeded {
+		t.learnWait(r.wholeWait.Seconds())
+	}
+	if t.burstSample(now, latency, r); t.burst.inCharge() {
+		return
+	}
 	if t.base == 0 {
 		t.opening.add(latency)
 	}
 	w := &t.window
 	w.track(now, inFlight)
 	if w.departures++; w.samples == 0 && r.admitted < t.changed {
-		return t.limit
+		return
 	}
 	if w.sample(latency, r); !t.ripe(w) {
-		return t.limit
+		return
 	}
 	limit := int(min(max(math.Ceil(t.judge(now, w)-0.25), float64(t.min)), float64(t.max)))
 	if 4*limit < 3*t.limit || 3*limit > 4*t.limit {
 		t.changed = now
 	}
 	t.limit, t.last, t.window = limit, *w, window{}
-	return limit
 }
 
 // ripe reports whether w says enough to act on.
@@ -123,7 +145,7 @@ func (t *tuner) ripe(w *window) bool {
 		return false
 	case t.base == 0 && t.opening.slowing() && t.startsOverloaded(w):
 		return true
-	case t.base > 0 && t.probeFrom == 0 && t.cutFrom == 0 && w.pressed() && w.mean()*(1-3*t.doubt(w)) > 1.4*headroom*t.base:
+	case t.base > 0 && t.probeFrom == 0 && t.cutFrom == 0 && w.pressed() && (w.mean()-w.clientCost()+t.clientCost)*(1-3*t.doubt(w)) > 1.4*headroom*t.base:
 		return true // plainly too slow
 	}
 	return w.representative() && t.doubt(w) <= precision && w.age > seconds(0.9*w.mean()*(1+w.spread()))
@@ -147,7 +169,10 @@ func (t *tuner) trust(w *window) float64 { return min(math.Pow(2*precision/t.dou
 
 // judge returns the next limit.
 func (t *tuner) judge(now time.Duration, w *window) float64 {
-	if t.base == 0 {
+	if t.base > 0 { // slower clients need more slots, and are no slowdown
+		t.base = max(t.base-t.clientCost, 1e-6) + w.clientCost()
+	}
+	if t.clientCost = w.clientCost(); t.base == 0 {
 		t.base, t.spread = w.cost(), w.spread()
 		if w.served == 0 { // then the cost has no bound
 			t.base = w.mean()
@@ -192,15 +217,22 @@ func (t *tuner) workChanged(w *window) bool {
 	return fewer < 0.85 && w.cost() > max(0.85, (2+fewer)/3)*t.last.cost()
 }
 
-// rested reports whether an overload has been followed by a spell with nothing
-// in flight, and if so forgets it.
+// rested reports whether a burst has passed, or an overload has been followed by
+// a spell with nothing in flight, and if so forgets it.
 func (t *tuner) rested(now time.Duration, inFlight int) bool {
-	if !t.saturated || inFlight > 0 || now-t.progress < max(minBurst, seconds(8*t.span())) {
+	pressed := t.saturated || t.limit < t.floor
+	idle := pressed && inFlight == 0 && now-t.progress >= max(minBurst, seconds(8*t.span()))
+	if !t.burstPassed(now, inFlight) && !idle {
 		return false
 	}
-	t.limit, t.window = max(t.limit, t.probeFrom, t.floor), window{}
-	t.saturated, t.cutFrom, t.probeFrom, t.probeLoss = false, 0, 0, 0
+	t.restore(t.floor)
 	return true
+}
+
+// restore forgets the pressure, and puts the limit back to at least limit.
+func (t *tuner) restore(limit int) {
+	t.limit, t.window = max(t.limit, t.probeFrom, limit), window{}
+	t.saturated, t.cutFrom, t.probeFrom, t.probeLoss = false, 0, 0, 0
 }
 
 func (t *tuner) calm(w *window) float64 {
@@ -210,7 +242,7 @@ func (t *tuner) calm(w *window) float64 {
 	}
 	// The last calm window before an overload holds its beginning, so learn one window late.
 	if last := &t.last; last.served > 0 && !last.pressed() && !last.swelling() {
-		t.base += (last.cost() - t.base) / 4
+		t.base += (last.cost() - last.clientCost() + t.clientCost - t.base) / 4
 		t.spread += (last.spread() - t.spread) / 4
 	}
 	want := float64(max(t.floor, 2*w.peakInFlight))
@@ -302,6 +334,22 @@ func (t *tuner) span() float64 { return t.base * (1 + t.spread) }
 
 // shortWait is how long a request may wait in a hurried lane.
 func (t *tuner) shortWait() time.Duration { return max(seconds(t.span()/2), minWait) }
+
+// learnWait moves usualWait toward the median. It rises only under overload,
+// when most requests must keep their slots for the limit to have a hold on them.
+func (t *tuner) learnWait(wait float64) {
+	const step, least, most = 1.02, 0.001, 5
+	if wait < t.usualWait {
+		t.usualWait /= step
+	} else if t.saturated {
+		t.usualWait = min(max(t.usualWait*step, least), most)
+	}
+}
+
+// clientPatience is how long a request may keep its slot while it waits for its client.
+func (t *tuner) clientPatience() time.Duration {
+	return min(max(seconds(t.base-t.clientCost), 2*minWait), t.maxWait/10) + seconds(2*t.usualWait)
+}
 
 // outlastsBurst reports whether such a wait shows that a priority does not fit.
 // One with traffic below it may only be behind requests admitted before a cut,

@@ -18,6 +18,7 @@ type window struct {
 	samples, served   float64 // served succeeded
 	sum, sumOfSquares float64 // of latency
 	cpuWait           float64 // the part of sum before the work started
+	clientWait        float64 // the part of sum spent waiting for clients
 	area              float64 // requests in flight × seconds
 	peakInFlight      int
 }
@@ -33,11 +34,12 @@ func (w *window) track(now time.Duration, inFlight int) {
 
 func (w *window) sample(latency float64, r run) {
 	w.samples++
-	if r.succeeded {
+	if r.succeeded || r.excused {
 		w.served++
 	}
 	w.sum += latency
 	w.cpuWait += (r.started - r.admitted).Seconds()
+	w.clientWait += r.clientWait.Seconds()
 	w.sumOfSquares += latency * latency
 }
 
@@ -47,6 +49,9 @@ func (w *window) inFlight() float64 { return w.area / w.age.Seconds() }
 // cost is the time in flight that one success takes. Unlike the mean latency,
 // it rises when requests hang, and when timeouts cap their latency.
 func (w *window) cost() float64 { return max(w.area, w.sum) / max(w.served, 0.5) }
+
+// clientCost is the part of cost that is up to the clients.
+func (w *window) clientCost() float64 { return w.clientWait / max(w.served, 0.5) }
 
 // throughput is successes a second.
 func (w *window) throughput() float64 { return w.inFlight() / w.cost() }
