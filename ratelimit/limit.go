@@ -55,7 +55,10 @@ type Limit struct {
 	unlimited bool
 }
 
-const maxLimitName = 64
+const (
+	maxLimitName = 64
+	day          = 24 * time.Hour
+)
 
 // PerSecond returns a token bucket of n a second.
 func PerSecond(n int64) Limit { return Limit{Count: n, Period: time.Second} }
@@ -68,7 +71,7 @@ func PerHour(n int64) Limit { return Limit{Count: n, Period: time.Hour} }
 
 // PerDay returns a token bucket of n a day. For a quota that resets at UTC
 // midnight, set its Algorithm to FixedWindow.
-func PerDay(n int64) Limit { return Limit{Count: n, Period: 24 * time.Hour} }
+func PerDay(n int64) Limit { return Limit{Count: n, Period: day} }
 
 // Unlimited returns the Limit that admits everything and touches no store.
 // Beside other limits it has no effect.

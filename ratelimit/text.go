@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,10 +13,7 @@ import (
 	"github.com/weir/weir/internal/quota"
 )
 
-const (
-	maxLimitText = 512
-	day          = 24 * time.Hour
-)
+const maxLimitText = 512
 
 var (
 	nameOption = regexp.MustCompile(`(?i)[\s,]name\s*[=:\s]\s*("(?:[^"\\]|\\.)*"|[^\s,"]+)`)
@@ -24,6 +22,35 @@ var (
 	optionText = regexp.MustCompile(`^[ ,]+(?:burst ?[=:]? ?([-+]?\d(?:[\d._]|,\d)*)|((?:token|fixed|sliding|per)[-_ ]?[a-z]+))`)
 	grouped    = regexp.MustCompile(`^\d{1,3}([.,' ]\d{3})+$`)
 )
+
+// A unit is one way to write a period.
+type unit struct {
+	length        time.Duration
+	alone, suffix string // how String writes one, and several
+	others        string // what else is read, apart from plurals
+}
+
+var units = []unit{
+	{7 * day, "", "", "w wk week"}, {day, "day", "d", ""}, {time.Hour, "h", "h", "hr hour"}, {time.Minute, "min", "m", "minute"},
+	{time.Second, "s", "s", "sec second"}, {time.Millisecond, "ms", "ms", "msec millisecond"},
+	{time.Microsecond, "us", "us", "µs μs microsecond"}, {time.Nanosecond, "ns", "ns", ""},
+}
+
+func (u unit) isCalled(word string) bool {
+	return slices.ContainsFunc(append(strings.Fields(u.others), u.alone, u.suffix), func(name string) bool {
+		return word == name || len(name) > 1 && !strings.HasSuffix(name, "s") && word == name+"s"
+	})
+}
+
+// A ParseError says why a text is not a limit.
+type ParseError struct {
+	Text string
+	// Err is the reason, and how to mend it. It does not repeat Text.
+	Err error
+}
+
+func (e *ParseError) Error() string { return fmt.Sprintf("ratelimit: limit %.512q: %v", e.Text, e.Err) }
+func (e *ParseError) Unwrap() error { return e.Err }
 
 // ParseLimit reads a limit such as these, in any letter case:
 //
@@ -35,22 +62,22 @@ var (
 //	unlimited
 //
 // A period is made of the units us, ms, s, m, h, d and w, or their names, as in
-// 1h30m. A month or a year has no fixed length: write 30d or 365d.
+// 1h30m. A month or a year has no fixed length: write 30d or 365d. The error is a [ParseError].
 func ParseLimit(text string) (Limit, error) {
-	if len(text) > maxLimitText {
-		return Limit{}, fmt.Errorf("ratelimit: a limit is at most %d bytes long, not %d", maxLimitText, len(text))
-	}
 	l, err := parseLimit(text)
 	if err == nil {
 		err = l.check()
 	}
 	if err != nil {
-		return Limit{}, fmt.Errorf("ratelimit: limit %q: %w", text, err)
+		return Limit{}, &ParseError{text, err}
 	}
 	return l, nil
 }
 
 func parseLimit(text string) (l Limit, err error) {
+	if len(text) > maxLimitText {
+		return l, fmt.Errorf("a limit is at most %d bytes long, not %d", maxLimitText, len(text))
+	}
 	if text, l.Name, err = cutName(text); err != nil {
 		return l, err
 	}
@@ -149,39 +176,20 @@ func cutPeriod(text string) (period time.Duration, rest string, err error) {
 		case grouped.MatchString(m[1]) && m[1][0] != '0':
 			return 0, "", fmt.Errorf("the separator in %s is ambiguous; write the period in a smaller unit", m[1])
 		}
-		unit, times := unitOf(m[2])
-		if times == 0 {
+		i := slices.IndexFunc(units, func(u unit) bool { return u.isCalled(m[2]) })
+		if i < 0 {
 			return 0, "", fmt.Errorf("%q is not a unit; the units are us, ms, s, m, h, d and w (for a month, write 30d)", m[2])
 		}
-		part, err := time.ParseDuration(m[1] + unit)
-		if err != nil || part > (quota.Duration(quota.MaxPeriod)-period)/time.Duration(times) {
+		u, times := units[i], time.Duration(1)
+		if u.length > time.Hour { // the longest unit that ParseDuration knows
+			u.suffix, times = "h", u.length/time.Hour
+		}
+		part, err := time.ParseDuration(m[1] + u.suffix)
+		if err != nil || part > (quota.Duration(quota.MaxPeriod)-period)/times {
 			return 0, "", errors.New("the period is over 10 years")
 		}
-		period, text = period+part*time.Duration(times), text[len(m[0]):]
+		period, text = period+part*times, text[len(m[0]):]
 	}
-}
-
-// unitOf returns a word's length as a multiple of a unit that time.ParseDuration knows.
-func unitOf(word string) (unit string, times int) {
-	switch word {
-	case "ns":
-		return "ns", 1
-	case "us", "µs", "μs", "microsecond", "microseconds":
-		return "us", 1
-	case "ms", "msec", "millisecond", "milliseconds":
-		return "ms", 1
-	case "s", "sec", "secs", "second", "seconds":
-		return "s", 1
-	case "m", "min", "mins", "minute", "minutes":
-		return "m", 1
-	case "h", "hr", "hrs", "hour", "hours":
-		return "h", 1
-	case "d", "day", "days":
-		return "h", 24
-	case "w", "wk", "week", "weeks":
-		return "h", 7 * 24
-	}
-	return "", 0
 }
 
 func (l *Limit) parseOptions(text string) (err error) {
@@ -192,7 +200,8 @@ func (l *Limit) parseOptions(text string) (err error) {
 			return unknownOption(text)
 		}
 		option := "algorithm"
-		switch strings.NewReplacer("-", "", "_", "", " ", "").Replace(m[2]) {
+		word := squeeze(m[2])
+		switch word {
 		case "":
 			option = "burst"
 			if l.Burst, err = parseCount("burst", m[1]); err != nil {
@@ -202,16 +211,12 @@ func (l *Limit) parseOptions(text string) (err error) {
 			}
 		case "perrequest":
 			option, l.PerRequest = "per_request", true
-		case "tokenbucket":
-			l.Algorithm = TokenBucket
-		case "fixedwindow":
-			l.Algorithm = FixedWindow
-		case "slidingwindow":
-			l.Algorithm = SlidingWindow
-		case "slidinglog":
-			l.Algorithm = SlidingLog
 		default:
-			return unknownOption(text)
+			for l.Algorithm = TokenBucket; squeeze(l.Algorithm.String()) != word; l.Algorithm++ {
+				if l.Algorithm == SlidingLog {
+					return unknownOption(text)
+				}
+			}
 		}
 		if seen[option] {
 			return fmt.Errorf("the %s is given twice", option)
@@ -220,6 +225,8 @@ func (l *Limit) parseOptions(text string) (err error) {
 	}
 	return nil
 }
+
+func squeeze(word string) string { return strings.NewReplacer("-", "", "_", "", " ", "").Replace(word) }
 
 func unknownOption(text string) error {
 	return fmt.Errorf("cannot read %q; after the period may come burst N, token_bucket, fixed_window, "+
@@ -252,27 +259,17 @@ func (l Limit) String() string {
 
 // periodString writes d in the largest unit that divides it.
 func periodString(d time.Duration) string {
-	for _, u := range []struct {
-		length        time.Duration
-		alone, suffix string
-	}{
-		{day, "day", "d"}, {time.Hour, "h", "h"}, {time.Minute, "min", "m"}, {time.Second, "s", "s"},
-		{time.Millisecond, "ms", "ms"}, {time.Microsecond, "us", "us"},
-	} {
-		if d == u.length {
-			return u.alone
-		}
-		if d != 0 && d%u.length == 0 {
-			return strconv.FormatInt(int64(d/u.length), 10) + u.suffix
-		}
+	u := units[1+slices.IndexFunc(units[1:], func(u unit) bool { return d%u.length == 0 })] // never in weeks
+	if d == u.length {
+		return u.alone
 	}
-	return strconv.FormatInt(int64(d), 10) + "ns"
+	return strconv.FormatInt(int64(d/u.length), 10) + u.suffix
 }
 
 // MarshalText implements encoding.TextMarshaler. It fails for a limit that is not valid.
 func (l Limit) MarshalText() ([]byte, error) {
 	if err := l.check(); err != nil {
-		return nil, fmt.Errorf("ratelimit: limit %q: %w", l.String(), err)
+		return nil, &ParseError{l.String(), err}
 	}
 	return []byte(l.String()), nil
 }

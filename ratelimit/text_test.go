@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"os"
 	"strings"
@@ -135,5 +136,12 @@ func TestLimitWorksAsAFlagAndAJSONField(t *testing.T) {
 	}
 	if err := json.Unmarshal([]byte(`{"limit": "ten"}`), &config); err == nil || config.Limit != ratelimit.PerSecond(10) {
 		t.Errorf("bad text gave %v and left %v; want an error and the old limit", err, config.Limit)
+	}
+}
+
+func TestParseLimitGivesItsReasonApartFromTheText(t *testing.T) {
+	_, err := ratelimit.ParseLimit("-5/s")
+	if e, ok := errors.AsType[*ratelimit.ParseError](err); !ok || e.Text != "-5/s" || e.Err.Error() != "the count is negative" {
+		t.Errorf("got %#v; want a ParseError with the text and the bare reason", err)
 	}
 }
