@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -33,9 +34,12 @@ const (
 
 // A Limit is an allowance for one key. The zero Limit is not valid.
 //
-// A key's state belongs to the limit's values, apart from Name: change one and
-// that limit starts fresh. As text, a Limit is what [ParseLimit] reads, so it
-// works with flag.TextVar and as a JSON string.
+// What a key has used stays when Count, Burst, Zone, Name or the lockout changes.
+// Another Period, Algorithm, PerRequest or BillingDay starts fresh. A bucket that
+// is lowered below what a key has used makes the excess good at its old rate.
+//
+// As text, a Limit is what [ParseLimit] reads, so it works with flag.TextVar and
+// as a JSON string.
 type Limit struct {
 	// Count is how much passes in each Period, up to 10^15. Zero refuses everything.
 	Count int64
@@ -52,7 +56,22 @@ type Limit struct {
 	// can cover both requests and tokens.
 	PerRequest bool
 
-	unlimited bool
+	unlimited, monthly bool
+
+	// BillingDay, from 1 to 31, is when the month of a limit from [PerMonth]
+	// starts. A month that is too short uses its last day. Zero means 1.
+	BillingDay int
+	// Zone is the IANA time zone, such as "Europe/Berlin", at whose midnight a
+	// month starts, or a FixedWindow of 24 hours. Empty means UTC. A system with
+	// no zone data needs an import of time/tzdata.
+	Zone string
+
+	// Lockout is how long a refusal by this limit locks the key, for all limits of
+	// its Limiter. Asking meanwhile does not lengthen it. Zero means no lockout.
+	Lockout time.Duration
+	// MaxLockout is up to where each further lockout doubles. The doubling is
+	// forgotten MaxLockout plus Period after one has ended. Zero means Lockout.
+	MaxLockout time.Duration
 }
 
 const (
@@ -72,6 +91,12 @@ func PerHour(n int64) Limit { return Limit{Count: n, Period: time.Hour} }
 // PerDay returns a token bucket of n a day. For a quota that resets at UTC
 // midnight, set its Algorithm to FixedWindow.
 func PerDay(n int64) Limit { return Limit{Count: n, Period: day} }
+
+// PerMonth returns a fixed window of n in each calendar month. Its Period is 30
+// days, and only describes it: the store's clock and the calendar set each edge.
+func PerMonth(n int64) Limit {
+	return Limit{Count: n, Period: quota.Duration(quota.Month), Algorithm: FixedWindow, monthly: true}
+}
 
 // Unlimited returns the Limit that admits everything and touches no store.
 // Beside other limits it has no effect.
@@ -107,6 +132,8 @@ func (l Limit) check() error {
 		return errors.New("the burst is negative")
 	case l.Burst != 0 && l.Algorithm != TokenBucket:
 		return errors.New("a burst belongs to the token bucket only")
+	case l.BillingDay != 0 && !l.monthly:
+		return errors.New("a billing day belongs to a month only, as in 1000/month day=15, or to a Limit from PerMonth")
 	case l.Count == 0:
 		l.Count, l.Burst = 1, 0 // nothing is ever counted, but the rest must make sense
 	}
@@ -114,8 +141,21 @@ func (l Limit) check() error {
 }
 
 func (l Limit) values() quota.Values {
+	s := l.stored()
 	return quota.Values{
 		Count: l.Count, Period: quota.Micros(l.Period), Capacity: l.Capacity(),
-		Algorithm: quota.Algorithm(l.Algorithm), PerRequest: l.PerRequest,
+		Algorithm: quota.Algorithm(l.Algorithm), PerRequest: l.PerRequest, BillingDay: s.BillingDay, Zone: l.Zone,
+		Lockout: quota.Micros(l.Lockout), MaxLockout: quota.Micros(cmp.Or(l.MaxLockout, l.Lockout)),
+	}
+}
+
+// stored returns l as a back end sees it.
+func (l Limit) stored() store.Limit {
+	if l.monthly {
+		l.BillingDay = cmp.Or(l.BillingDay, 1)
+	}
+	return store.Limit{
+		Algorithm: l.Algorithm, Count: l.Count, Period: l.Period, Burst: l.Burst, PerRequest: l.PerRequest,
+		BillingDay: l.BillingDay, Zone: l.Zone, Lockout: l.Lockout, MaxLockout: l.MaxLockout,
 	}
 }
