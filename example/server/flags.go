@@ -39,6 +39,7 @@ func parseFlags() (o options) {
 	flag.StringVar(&o.sentinel, "redis-sentinel", "", "or in the master that the Sentinels at this `URL` name: "+sentinelURL)
 	flag.BoolVar(&o.localFirst, "local-first", false, "admit busy keys from credit, with no round trip to Redis")
 	flag.DurationVar(&o.storeTimeout, "store-timeout", 0, "the bound on one store call (default 50ms for limits, 1s for payments)")
+	flag.CommandLine.SetOutput(stderr{})
 	flag.Parse()
 
 	limitGiven := false
@@ -66,7 +67,7 @@ func (o *options) addProxies(list string) error {
 func (o options) validate() error {
 	switch {
 	case flag.NArg() > 0:
-		return fmt.Errorf("unexpected argument %q; every setting has a flag, such as -policy FILE", flag.Arg(0))
+		return errors.New("an argument has no flag before it; every setting has one, such as -policy FILE")
 	case o.check && o.policy == "":
 		return errors.New("-check needs -policy FILE")
 	case o.redis != "" && o.cluster+o.sentinel != "", o.cluster != "" && o.sentinel != "":

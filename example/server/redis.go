@@ -16,21 +16,21 @@ const (
 func newRedisClient(opts options) (redis.UniversalClient, error) {
 	switch {
 	case opts.redis != "":
-		o, err := redis.ParseURL(opts.redis)
+		o, err := parseURL("-redis", opts.redis, redisURL, redis.ParseURL)
 		if err != nil {
-			return nil, fmt.Errorf("-redis: %w; write it as %s", err, redisURL)
+			return nil, err
 		}
 		return redis.NewClient(o), nil
 	case opts.cluster != "":
-		o, err := redis.ParseClusterURL(opts.cluster)
+		o, err := parseURL("-redis-cluster", opts.cluster, clusterURL, redis.ParseClusterURL)
 		if err != nil {
-			return nil, fmt.Errorf("-redis-cluster: %w; write it as %s", err, clusterURL)
+			return nil, err
 		}
 		return redis.NewClusterClient(o), nil
 	case opts.sentinel != "":
-		o, err := redis.ParseFailoverURL(opts.sentinel)
+		o, err := parseURL("-redis-sentinel", opts.sentinel, sentinelURL, redis.ParseFailoverURL)
 		if err != nil {
-			return nil, fmt.Errorf("-redis-sentinel: %w; write it as %s", err, sentinelURL)
+			return nil, err
 		}
 		if o.MasterName == "" {
 			return nil, fmt.Errorf("-redis-sentinel names no master; write it as %s", sentinelURL)
