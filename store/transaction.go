@@ -22,7 +22,7 @@ type Transactor interface {
 //
 // Once the work is over its caller calls Forgo and, if that reports false,
 // exactly one of Commit and Rollback. The lease is renewed until they return.
-// Both bound their own time, to a few leases at most, and need no deadline.
+// Both bound their own time, and need no deadline.
 type Transaction interface {
 	// Forgo reports true if the work has not begun the transaction, and then it
 	// never can. Call it before any part of the result leaves the process: on

@@ -1,0 +1,210 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/weir/weir/internal/batch"
+	"github.com/weir/weir/store"
+)
+
+const (
+	// Five lanes, the janitor and a probe hold one connection each, while they are
+	// busy. The rest is room for connections that have died and are being closed.
+	maxOwnConns = 32
+
+	tripTimeout  = 5 * time.Second // for one batch, however many round trips it takes
+	dialTimeout  = 3 * time.Second
+	dialPause    = 50 * time.Millisecond // after a dial has failed
+	probeTimeout = time.Second
+	closeTimeout = 2 * time.Second
+
+	// idleLimit is how long a replica that freezes between two round trips keeps
+	// its rows locked. The database then ends its session.
+	idleLimit = 200 * time.Millisecond
+)
+
+// Every statement of the store reaches its rows by an index. Without these
+// settings, a plan that was made while a table was small would be kept. The mark
+// is that of no claim, which lets the janitor end the transaction if it hangs.
+const preludeSQL = `
+SELECT set_config('idle_in_transaction_session_timeout', $1::text, true),
+	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
+	set_config('enable_seqscan', 'off', true), set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+	pg_advisory_xact_lock_shared('@weir_records'::regclass::oid::bigint << 32),
+	pg_advisory_xact_lock_shared('@weir_records'::regclass::oid::integer, 0),
+	1 / count(*) FROM @weir_schema WHERE version = 1`
+
+var (
+	errClosed  = errors.New("the store is closed")
+	errVersion = fmt.Errorf("the table weir_schema does not hold version %d; call Migrate, or upgrade Weir if it holds a later one", SchemaVersion)
+)
+
+// A database is the store's own connections, and what it knows of their health.
+type database struct {
+	pool    *pgxpool.Pool
+	shard   *batch.Shard
+	prefix  string // of a table's name: the quoted schema and a dot, or ""
+	prelude string
+
+	life context.Context // ends with close
+	end  context.CancelFunc
+
+	dialAt  atomic.Int64 // no dial before this Unix time, in nanoseconds
+	stalled atomic.Bool  // the last trip to end did so by tripTimeout
+}
+
+func openDatabase(cfg *pgxpool.Config, schema string) (*database, error) {
+	d := &database{}
+	if schema != "" {
+		d.prefix = pgx.Identifier{schema}.Sanitize() + "."
+	}
+	d.prelude, d.shard = d.qualify(preludeSQL), batch.NewShard(d.probe)
+	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = maxOwnConns, 0, 0
+	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false } // trip tries again instead
+	if cfg.ConnConfig.ConnectTimeout == 0 {
+		cfg.ConnConfig.ConnectTimeout = dialTimeout
+	}
+	var err error
+	if d.pool, err = pgxpool.NewWithConfig(context.Background(), cfg); err != nil {
+		return nil, err
+	}
+	d.life, d.end = context.WithCancel(context.Background())
+	return d, nil
+}
+
+// qualify fills in the schema, for which @ stands before a table's name.
+func (d *database) qualify(sql string) string {
+	return strings.ReplaceAll(sql, "@weir_", d.prefix+"weir_")
+}
+
+// close gives up waiting when ctx ends: pgx takes 15 s over a connection that hangs.
+func (d *database) close(ctx context.Context) {
+	d.end()
+	ctx, closed := context.WithCancel(ctx)
+	go func() { d.pool.Close(); closed() }()
+	<-ctx.Done()
+}
+
+// A session is one try at a trip, on one connection.
+type session struct {
+	db   *database
+	ctx  context.Context
+	conn *pgx.Conn
+	idle time.Duration
+
+	committing bool // a COMMIT may have been sent
+	repeatable bool // all the same, it does no harm to try again
+}
+
+// begin returns a batch that starts a transaction.
+func (s *session) begin() *pgx.Batch {
+	b := &pgx.Batch{}
+	b.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+	b.Queue(s.db.prelude, strconv.FormatInt(s.idle.Milliseconds(), 10)).Query(asserting(errVersion))
+	return b
+}
+
+// send makes one round trip.
+func (s *session) send(b *pgx.Batch) error {
+	err := s.conn.SendBatch(s.ctx, b).Close()
+	if err == nil {
+		s.db.shard.Heard()
+	}
+	return err
+}
+
+// trip runs f, and again on a new connection if its own has died and that is safe.
+// The error wraps store.ErrNotApplied unless a COMMIT may have taken effect.
+func (d *database) trip(f func(*session) error) (batch.Trip, error) {
+	ctx, cancel := context.WithTimeout(d.life, tripTimeout)
+	defer cancel()
+	idle, retried, inDoubt := idleLimit, false, false
+	for {
+		s := session{db: d, ctx: ctx, idle: idle}
+		died, err := d.try(&s, f)
+		d.stalled.Store(err != nil && ctx.Err() != nil)
+		slow := sqlState(err) == idleTooLong // of this process, so nothing was committed
+		inDoubt = inDoubt || s.committing && !slow && !refused(err)
+		switch {
+		case err == nil:
+			return batch.Trip{Answered: true}, nil
+		case slow:
+			idle *= 2
+		case died && !retried && ctx.Err() == nil && (s.repeatable || !inDoubt):
+			retried = true
+		case inDoubt:
+			return batch.Trip{Answered: refused(err)}, explain(err)
+		default:
+			return batch.Trip{Answered: refused(err)}, fmt.Errorf("%w: %w", explain(err), store.ErrNotApplied)
+		}
+	}
+}
+
+func (d *database) try(s *session, f func(*session) error) (died bool, err error) {
+	conn, err := d.acquire(s.ctx)
+	if err != nil {
+		return false, err
+	}
+	defer conn.Release()
+	s.conn = conn.Conn()
+	if err = f(s); err != nil && !s.conn.IsClosed() {
+		_, _ = s.conn.Exec(s.ctx, `ROLLBACK`) // failing that, the pool closes the connection
+	}
+	if died = err != nil && s.conn.IsClosed(); died && sqlState(err) != idleTooLong {
+		d.pool.Reset() // the others have most likely died with it
+	}
+	return died, err
+}
+
+func (d *database) acquire(ctx context.Context) (*pgxpool.Conn, error) {
+	if wait := time.Until(time.Unix(0, d.dialAt.Load())); wait > 0 && d.pool.Stat().IdleConns() == 0 {
+		pause(ctx, min(wait, dialPause))
+	}
+	if d.life.Err() != nil {
+		return nil, errClosed
+	}
+	conn, err := d.pool.Acquire(ctx)
+	if err != nil {
+		d.dialAt.Store(time.Now().Add(dialPause).UnixNano())
+	}
+	return conn, err
+}
+
+// probe tells a database that is down from a trip that waits for the disk, or for
+// another replica's rows. One that can answer but finishes no trip is down too.
+func (d *database) probe(answered func()) {
+	ctx, cancel := context.WithTimeout(d.life, probeTimeout)
+	defer cancel()
+	conn, err := d.acquire(ctx)
+	if err != nil {
+		return
+	}
+	defer conn.Release()
+	_, err = conn.Exec(ctx, d.qualify(`SELECT FROM @weir_counters, @weir_records LIMIT 0`))
+	if err == nil && !d.stalled.Load() {
+		answered()
+	} else if conn.Conn().IsClosed() {
+		d.pool.Reset()
+	}
+}
+
+// pause reports whether ctx is still alive after d.
+func pause(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
