@@ -46,6 +46,9 @@ type LimitFeatures struct {
 	// KeepsTimeout says that each call returns within the Timeout of its request.
 	// If not, the caller puts that deadline on the context, which costs more.
 	KeepsTimeout bool
+	// DefaultTimeout is the Timeout that suits it where the user sets none. Zero
+	// leaves that to the caller.
+	DefaultTimeout time.Duration
 	// InProcess says that its state is this process's memory, so that a call takes
 	// no time to speak of, and there is no outage to prepare for.
 	InProcess bool

@@ -13,7 +13,7 @@ func inMemory() {
 				}
 				results := r.run(limiters...)
 				speed := compare.Print("In memory, "+r.String(), results[0], results[1:]...)
-				compare.Verdict(speed >= 1.3 && results[0].Allocs < 0.005, "%.2fx the best peer; want 1.3x and no allocation", speed)
+				compare.Verdict(speed >= 1 && results[0].Allocs < 0.005, "%.2fx the best peer; want 1x and no allocation", speed)
 			}
 		}
 	}

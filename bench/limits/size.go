@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"runtime"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store/memstore"
 )
 
@@ -29,6 +31,7 @@ func fill(l limiter, from, to int) {
 
 func sizes() {
 	flood() // first, while no peer's garbage is in the heap
+	fullOfSpentKeys()
 	fmt.Println("\nHeap for each key, at 1,000,000 keys with one limit")
 	var held []limiter // one that was freed during the next one's turn would count against it
 	for i, open := range append([]func(int) limiter{func(n int) limiter { return weir("Weir", nil, n) }}, memoryPeers...) {
@@ -71,6 +74,24 @@ func flood() {
 	}
 	fmt.Printf("  once expired: %.1f MB after 1,000 calls, the longest of which took %v\n", (heap()-empty)/1e6, longest)
 	runtime.KeepAlive(l)
+}
+
+// fullOfSpentKeys times new keys in a store whose keys have all used more than they.
+func fullOfSpentKeys() {
+	fmt.Println("\nA new key in a store that is full of keys that have used 2")
+	for _, text := range []string{"20/day", "5/15m sliding_log"} {
+		l := must(ratelimit.New(ratelimit.Config{Limits: must(ratelimit.ParseLimits(text)), Logger: slog.New(slog.DiscardHandler)}))
+		for i := range million {
+			must(l.AllowN(context.Background(), address(i), 2))
+		}
+		const added = 100_000
+		start := time.Now()
+		for i := range added {
+			must(l.Allow(context.Background(), address(million+i)))
+		}
+		each := time.Since(start) / added
+		compare.Verdict(each < 20*time.Microsecond, "%s: %v; want under 20µs", text, each)
+	}
 }
 
 func redisSizes(s *server) {

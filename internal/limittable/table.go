@@ -134,14 +134,3 @@ func (t *Table) warn(now int64) {
 
 // Stats returns the keys held, and how many were dropped before they were whole.
 func (t *Table) Stats() (keys, dropped int64) { return t.keys.Load(), t.dropped.Load() }
-
-// A Holder is embedded in a store, so that Of can find its Table without an exported name.
-type Holder struct{ table *Table }
-
-// Hold returns a Holder of t.
-func Hold(t *Table) Holder { return Holder{t} }
-
-func (h *Holder) held() *Table { return h.table }
-
-// Of returns the Table of a store that embeds a Holder.
-func Of[S interface{ held() *Table }](s S) *Table { return s.held() }

@@ -6,15 +6,8 @@ import (
 	"github.com/weir/weir/store"
 )
 
-// Take is Decide in the arithmetic's terms.
-func (t *Table) Take(set *quota.Set, key string, cost int64, peek bool) (index int, st quota.Standing, now int64, err error) {
-	var res store.TakeResult
-	err = t.Decide(&res, set, key, cost, peek)
-	return res.Limit, quota.Standing{Room: res.Remaining, Reset: quota.Micros(res.ResetAfter), Wait: quota.Micros(res.RetryAfter)}, res.UnixMicro, err
-}
-
-// Decide decides one request into res, which starts as zero.
-func (t *Table) Decide(res *store.TakeResult, set *quota.Set, key string, cost int64, peek bool) (err error) {
+// Take decides one request into res, which starts as zero.
+func (t *Table) Take(res *store.TakeResult, set *quota.Set, key string, cost int64, peek bool) (err error) {
 	hash := t.hash(set.Space(), key)
 	s, now := t.lock(hash)
 	e, r := s.find(hash), set.Plain()

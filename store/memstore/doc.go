@@ -8,6 +8,6 @@
 // A Store starts no goroutine. Calls sweep what has expired, a small part at a time.
 //
 // With Config.MaxKeys rate-limit keys, each new one displaces a key that has
-// spent the least of its allowance, so a flood of fresh keys does not free one
-// that is being refused. Records are never displaced.
+// spent little of its allowance and has not been used lately, so a flood of fresh
+// keys frees neither one that is being refused nor a guesser. Records are never displaced.
 package memstore

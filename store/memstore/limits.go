@@ -25,7 +25,7 @@ func (s *Store) LimitFeatures() store.LimitFeatures {
 
 // Take implements [store.Limiter].
 func (s *Store) Take(_ context.Context, req store.TakeRequest) (res store.TakeResult, err error) {
-	err = limittable.Of(s).Decide(&res, (*quota.Set)(req.Limits), req.Key, req.Cost, req.Peek)
+	err = s.limits.Take(&res, (*quota.Set)(req.Limits), req.Key, req.Cost, req.Peek)
 	return res, err
 }
 
@@ -34,28 +34,28 @@ func (s *Store) TakeAll(_ context.Context, charges []store.Charge) ([]store.Take
 	if err := limitop.CheckCharges(charges, func(other store.Limiter) bool { _, ok := other.(*Store); return ok }); err != nil {
 		return nil, err
 	}
-	return limittable.TakeAll(charges, func(holder store.Limiter) *limittable.Table { return limittable.Of(holder.(*Store)) })
+	return limittable.TakeAll(charges, func(holder store.Limiter) *limittable.Table { return holder.(*Store).limits })
 }
 
 // Settle implements [store.Limiter].
 func (s *Store) Settle(_ context.Context, req store.SettleRequest) error {
-	return limittable.Of(s).Update((*quota.Set)(req.Limits).Space(), req.Key, func(b *quota.Book, now int64) { limitop.Settle(b, now, req) })
+	return s.limits.Update((*quota.Set)(req.Limits).Space(), req.Key, func(b *quota.Book, now int64) { limitop.Settle(b, now, req) })
 }
 
 // Usage implements [store.UsageReader].
 func (s *Store) Usage(_ context.Context, req store.UsageRequest) (res store.UsageResult, err error) {
-	err = limittable.Of(s).Update((*quota.Set)(req.Limits).Space(), req.Key, func(b *quota.Book, now int64) { res = limitop.Usage(b, now, req) })
+	err = s.limits.Update((*quota.Set)(req.Limits).Space(), req.Key, func(b *quota.Book, now int64) { res = limitop.Usage(b, now, req) })
 	return res, err
 }
 
 // Block implements [store.Blocker].
 func (s *Store) Block(_ context.Context, req store.BlockRequest) error {
-	return limittable.Of(s).Update(quota.Space(req.Name), req.Key, func(b *quota.Book, now int64) { limitop.Block(b, now, req) })
+	return s.limits.Update(quota.Space(req.Name), req.Key, func(b *quota.Book, now int64) { limitop.Block(b, now, req) })
 }
 
 // Reset implements [store.Limiter].
 func (s *Store) Reset(_ context.Context, req store.ResetRequest) error {
-	limittable.Of(s).Reset(req.Name, req.Key)
+	s.limits.Reset(req.Name, req.Key)
 	return nil
 }
 
@@ -71,6 +71,6 @@ type LimitStats struct {
 
 // LimitStats returns the current figures.
 func (s *Store) LimitStats() LimitStats {
-	keys, dropped := limittable.Of(s).Stats()
+	keys, dropped := s.limits.Stats()
 	return LimitStats{Keys: int(keys), Dropped: dropped}
 }

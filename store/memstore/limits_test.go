@@ -2,6 +2,7 @@ package memstore_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -12,19 +13,24 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/rig/limittest"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 	"github.com/weir/weir/store/storetest"
 )
 
-func TestLimiterConforms(t *testing.T) {
-	storetest.Limiter(t, func(*testing.T) storetest.LimiterHarness {
-		now := time.Unix(1.8e9, 0)
-		return storetest.LimiterHarness{
-			Store:   memstore.New(memstore.Config{Now: func() time.Time { return now }}),
-			Advance: func(d time.Duration) { now = now.Add(d) },
-		}
-	})
+func limiterHarness(*testing.T) storetest.LimiterHarness {
+	now := time.Unix(1.8e9, 0)
+	return storetest.LimiterHarness{
+		Store:   memstore.New(memstore.Config{Now: func() time.Time { return now }}),
+		Advance: func(d time.Duration) { now = now.Add(d) },
+	}
+}
+
+func TestLimiterConforms(t *testing.T) { storetest.Limiter(t, limiterHarness) }
+
+func TestCalendarCases(t *testing.T) {
+	limittest.Calendar(t, "../../testdata/calendar.json", limiterHarness)
 }
 
 func TestLimiterConformsOnTheSystemClock(t *testing.T) {
@@ -166,5 +172,93 @@ func TestKnownKeysKeepTheirCountWhileTheTableGrowsAndShrinks(t *testing.T) {
 	}
 	if got, keys := admitted.Load(), s.LimitStats().Keys; got != 4*20*300 || keys != 4*1020 {
 		t.Errorf("admitted %d with %d keys held, want %d and %d", got, keys, 4*20*300, 4*1020)
+	}
+}
+
+// Every other key has spent more than the guesser has at first.
+func TestFullStoreKeepsAGuessersCount(t *testing.T) {
+	for algorithm := range store.SlidingLog + 1 {
+		for _, each := range []int64{1, 2, 5} {
+			synctest.Test(t, func(t *testing.T) {
+				const maxKeys = 400
+				take := taker(t, memstore.New(memstore.Config{MaxKeys: maxKeys, Logger: slog.New(slog.DiscardHandler)}), store.Limit{Algorithm: algorithm, Count: 5, Period: time.Hour})
+				for i := range maxKeys {
+					take("old"+strconv.Itoa(i), each)
+				}
+				guesses := 0
+				for i := range 100 {
+					if take("guesser", 1) {
+						guesses++
+					}
+					for j := range maxKeys / 10 {
+						take(fmt.Sprint("new ", i, j), each)
+					}
+				}
+				if guesses != 5 {
+					t.Errorf("%v, among keys that used %d: the guesser got %d tries, want 5", algorithm, each, guesses)
+				}
+			})
+		}
+	}
+}
+
+func TestFloodOfSpentKeysLiftsNoBlock(t *testing.T) {
+	s := memstore.New(memstore.Config{MaxKeys: 50, Logger: slog.New(slog.DiscardHandler)})
+	take := taker(t, s, store.Limit{Count: 1, Period: time.Hour})
+	if err := s.Block(t.Context(), store.BlockRequest{Name: "test", Key: "blocked", For: time.Hour}); err != nil {
+		t.Fatal(err)
+	}
+	for i := range 1000 {
+		take(strconv.Itoa(i), 1)
+	}
+	if take("blocked", 1) {
+		t.Error("the flood lifted the block")
+	}
+}
+
+func TestKeysInDifferentStoresAreChargedInOneStep(t *testing.T) {
+	set, err := store.NewLimitSet("test", store.Limit{Count: 100, Period: 3650 * 24 * time.Hour})
+	if err != nil {
+		t.Fatal(err)
+	}
+	a, b := memstore.New(memstore.Config{}), memstore.New(memstore.Config{})
+	charge := func(s store.Limiter, cost int64) store.Charge {
+		return store.Charge{Store: s, TakeRequest: store.TakeRequest{Limits: set, Key: "key", Cost: cost}}
+	}
+	var wg sync.WaitGroup
+	for _, charges := range [][]store.Charge{{charge(a, 1), charge(b, 2)}, {charge(b, 2), charge(a, 1)}} {
+		wg.Go(func() {
+			for range 500 {
+				if _, err := a.TakeAll(t.Context(), charges); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	if res, _ := a.Take(t.Context(), charge(a, 0).TakeRequest); res.Remaining != 50 {
+		t.Errorf("got %+v, want 50 remaining beside a key that let 50 pass", res)
+	}
+
+	wrapped := struct{ *memstore.Store }{b}
+	if _, err := a.TakeAll(t.Context(), []store.Charge{charge(a, 1), charge(wrapped, 1)}); !errors.Is(err, store.ErrApart) {
+		t.Errorf("with a store of another type, got %v; want ErrApart", err)
+	}
+	if _, err := a.TakeAll(t.Context(), []store.Charge{charge(a, 1), charge(a, 1)}); err == nil || !strings.Contains(err.Error(), "the same key") {
+		t.Errorf("with one key twice, got %v; want an error that says so", err)
+	}
+}
+
+func TestDecisionAllocatesNothing(t *testing.T) {
+	second, day := store.Limit{Count: 1e9, Period: time.Second}, store.Limit{Count: 1e6, Period: 24 * time.Hour}
+	for _, limits := range [][]store.Limit{{day}, {second, day}} {
+		set, err := store.NewLimitSet("test", limits...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var s store.Limiter = memstore.New(memstore.Config{})
+		if n := testing.AllocsPerRun(100, func() { _, _ = s.Take(t.Context(), store.TakeRequest{Limits: set, Key: "key", Cost: 1}) }); n != 0 {
+			t.Errorf("%d limits: got %v allocations, want 0", len(limits), n)
+		}
 	}
 }

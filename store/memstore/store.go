@@ -31,12 +31,10 @@ type Config struct {
 // Store keeps limits, slots and records in this process. It is safe for
 // concurrent use, and one Store can serve any number of limiters and runners.
 type Store struct {
-	limitHolder
+	limits  *limittable.Table
 	slots   *slotTable
 	records *recordTable
 }
-
-type limitHolder = limittable.Holder
 
 // New returns an empty Store. It starts no goroutine and needs no Close.
 func New(cfg Config) *Store {
@@ -50,7 +48,7 @@ func New(cfg Config) *Store {
 		cfg.Logger = slog.Default()
 	}
 	return &Store{
-		limitHolder: limittable.Hold(limittable.New(cfg.MaxKeys, cfg.Now, cfg.Logger)),
-		slots:       newSlotTable(cfg), records: newRecordTable(cfg),
+		limits: limittable.New(cfg.MaxKeys, cfg.Now, cfg.Logger),
+		slots:  newSlotTable(cfg), records: newRecordTable(cfg),
 	}
 }

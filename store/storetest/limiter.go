@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"crypto/rand"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -22,8 +23,9 @@ type LimiterHarness struct {
 	_ [0]func()
 }
 
-// Limiter checks a back end against the contract of [store.Limiter]. It calls
-// harness once for each case and algorithm.
+// Limiter checks a back end against the contract of [store.Limiter], and of the
+// optional features and interfaces that it has. It calls harness once
+// for each case and algorithm.
 func Limiter(t *testing.T, harness func(*testing.T) LimiterHarness) {
 	for _, c := range []struct {
 		rule string
@@ -46,6 +48,23 @@ func Limiter(t *testing.T, harness func(*testing.T) LimiterHarness) {
 		{"RetryAfterAndResetAfterAreExact", (*limitCase).waits},
 		{"AClockThatStepsBackGrantsNothing", (*limitCase).stepBack},
 		{"ArithmeticHoldsAtTheExtremes", (*limitCase).extremes},
+		{"ARefusalNamesALimitThatRefused", (*limitCase).namesRefuser},
+		{"UsageCarriesOverAChangeOfCount", (*limitCase).carryOver},
+		{"ReplicasWithTheOldAndNewCountAgree", (*limitCase).rollout},
+		{"LimitsOfOnePeriodInOneSetStayApart", (*limitCase).neighbours},
+		{"RetryAfterHoldsAcrossAChangeOfCount", (*limitCase).waitAfterChange},
+		{"UsageDescribesEachLimitAndChargesNothing", (*limitCase).usage},
+		{"AShareIsReportedOnceInEachWindow", (*limitCase).shares},
+		{"ConcurrentCallersReportAShareOnce", (*limitCase).concurrentShares},
+		{"AMonthFollowsTheCalendar", (*limitCase).month},
+		{"AChangeOfZoneGrantsNothing", (*limitCase).changedZone},
+		{"SeveralKeysAreAllOrNothing", (*limitCase).severalKeys},
+		{"ARefusedKeyTakesNothingFromItsNeighbour", (*limitCase).greedyKey},
+		{"OnlyTheKeyThatRefusedIsLockedOut", (*limitCase).lockoutAmongKeys},
+		{"ALockoutDoublesToItsLongestAndDecays", (*limitCase).lockout},
+		{"OnlyItsOwnRefusalStartsALockout", (*limitCase).lockoutCause},
+		{"ABlockRefusesUntilItEnds", (*limitCase).block},
+		{"ResetAndAZeroBlockLiftALock", (*limitCase).lift},
 	} {
 		for _, algorithm := range []store.Algorithm{store.TokenBucket, store.FixedWindow, store.SlidingWindow, store.SlidingLog} {
 			t.Run(c.rule+"/"+algorithm.String(), func(t *testing.T) {
@@ -136,9 +155,34 @@ func (c *limitCase) settle(set *store.LimitSet, charge store.TakeResult, change 
 // toEdge moves the clock to the start of a window.
 func (c *limitCase) toEdge(period time.Duration) {
 	c.t.Helper()
+	now := c.now().UnixMicro()
+	c.Advance(period - time.Duration(now%period.Microseconds())*time.Microsecond)
+}
+
+// now reads a clock that the case is going to move.
+func (c *limitCase) now() time.Time {
+	c.t.Helper()
 	c.need(c.Advance != nil, "a clock that moves on demand")
 	clock := *c
 	clock.key = rand.Text()
-	now := clock.take(c.set(c.limit(1, period)), 1, false).UnixMicro
-	c.Advance(period - time.Duration(now%period.Microseconds())*time.Microsecond)
+	return time.UnixMicro(clock.take(c.set(c.limit(1, time.Second)), 1, false).UnixMicro)
+}
+
+// extra returns the back end as one of its optional interfaces, or skips the case.
+func extra[T any](c *limitCase) T {
+	c.t.Helper()
+	v, ok := c.Store.(T)
+	c.need(ok, reflect.TypeFor[T]().String())
+	return v
+}
+
+// drain makes n requests over both handles in turn, and returns how many passed.
+func (c *limitCase) drain(set *store.LimitSet, n int) (admitted int) {
+	c.t.Helper()
+	for range n {
+		if c.take(set, 1, false).Allowed {
+			admitted++
+		}
+	}
+	return admitted
 }

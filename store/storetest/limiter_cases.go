@@ -234,7 +234,6 @@ func (c *limitCase) stepBack() {
 }
 
 func (c *limitCase) extremes() {
-	const day = 24 * time.Hour
 	for _, limit := range []store.Limit{
 		c.limit(1, 365*day), c.limit(1_000_000_000, time.Second), c.limit(1_000_000_000, 30*day), c.limit(999_999_937, 30*day+time.Microsecond),
 	} {
