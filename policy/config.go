@@ -170,9 +170,3 @@ func lowerNames[F ~func(*http.Request) (R, error), R any](field string, given ma
 	}
 	return lower, nil
 }
-
-// checkLimits reports whether the store can decide these limits together.
-func (env *environment) checkLimits(limits []ratelimit.Limit) error {
-	_, err := ratelimit.New(ratelimit.Config{Name: env.name, Store: env.store, Limits: limits})
-	return err
-}

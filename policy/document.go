@@ -14,12 +14,17 @@ type document struct {
 	plans   section[plan]
 	rules   section[rule]
 	targets section[target]
+
+	text    []byte
+	outline []string // the place of each block, in the file's order
+	closed  bool     // its syntax or its version marks its end
 }
 
 // A section is the blocks under one top-level field, in the file's order.
 type section[T any] struct {
 	blocks []*block[T]
 	byID   map[string]*block[T]
+	fields []field[T]
 }
 
 // A block is one plan, rule or target: what a reload takes or sets aside whole.
@@ -57,14 +62,22 @@ func (r *reader) document(src source) *document {
 	if r.failures > 0 || !r.version(root, top) {
 		return nil
 	}
-	d := new(document)
+	d := &document{text: src.data, closed: root.node.Style&yaml.FlowStyle != 0 || top[len(top)-1].id == "version"}
 	given := readFields(r, root, documentFields(), d)
 	if r.failures == 0 && given["plans"].node == nil && given["rules"].node == nil && given["targets"].node == nil {
 		r.fail(root, "the file has no plans, rules or targets", `add some; to limit nothing, write "rules: {}"`)
 	}
+	distrustAbove := func(entry) {}
 	for _, e := range top {
-		if findField(documentFields(), e.name) < 0 {
-			d.distrustAbove(e)
+		switch e.id {
+		case "plans":
+			distrustAbove, d.outline = d.plans.distrustLast, d.plans.outline(d.outline, e.id)
+		case "rules":
+			distrustAbove, d.outline = d.rules.distrustLast, d.rules.outline(d.outline, e.id)
+		case "targets":
+			distrustAbove, d.outline = d.targets.distrustLast, d.targets.outline(d.outline, e.id)
+		default:
+			distrustAbove(e)
 		}
 	}
 	r.checkRules(d)
@@ -92,7 +105,7 @@ func (r *reader) version(root value, top []entry) bool {
 
 // readSection reads a mapping of blocks. id gives a name's one spelling.
 func readSection[T any](r *reader, v value, example string, fields []field[T], id func(string) string, read func(entry) *T) section[T] {
-	s := section[T]{byID: map[string]*block[T]{}}
+	s := section[T]{byID: map[string]*block[T]{}, fields: fields}
 	entries := r.entries(v, "a mapping with entries such as "+quote(example)+", or {} for none", id)
 	if len(entries) > maxBlocks {
 		r.fail(v, "there are more than 1,000 entries", "remove some")
@@ -111,49 +124,26 @@ func readSection[T any](r *reader, v value, example string, fields []field[T], i
 			b.value = t
 		}
 		if b.value == nil {
-			s.distrustAbove(e, fields)
+			s.distrustLast(e)
 		}
 		s.blocks, s.byID[b.id] = append(s.blocks, b), b
 	}
 	return s
 }
 
-// distrustAbove sets aside the block above a stray field. With its indentation
-// lost, "cost: 50" or "kill: true" leaves a block that is valid, but weaker.
-func (s *section[T]) distrustAbove(stray entry, fields []field[T]) {
-	if findField(fields, stray.name) < 0 {
-		return
+// distrustLast sets aside the last block if a stray field follows it. With its
+// indentation lost, "cost: 50" or "kill: true" leaves a block that is valid, but weaker.
+func (s *section[T]) distrustLast(stray entry) {
+	if len(s.blocks) > 0 && findField(s.fields, stray.name) >= 0 {
+		s.blocks[len(s.blocks)-1].value = nil
 	}
-	var above *block[T]
+}
+
+func (s *section[T]) outline(places []string, name string) []string {
 	for _, b := range s.blocks {
-		if b.at.place.Line <= stray.place.Line && findField(fields, b.id) < 0 {
-			above = b
-		}
+		places = append(places, name+" "+b.id)
 	}
-	if above != nil {
-		above.value = nil
-	}
-}
-
-func (d *document) distrustAbove(stray entry) {
-	plans, rules, targets := d.plans.startAbove(stray), d.rules.startAbove(stray), d.targets.startAbove(stray)
-	switch max(plans, rules, targets) {
-	case 0:
-	case rules:
-		d.rules.distrustAbove(stray, ruleFields())
-	case plans:
-		d.plans.distrustAbove(stray, planFields())
-	case targets:
-		d.targets.distrustAbove(stray, targetFields())
-	}
-}
-
-// startAbove returns the line of the first block if that is above e, or else 0.
-func (s *section[T]) startAbove(e entry) int {
-	if len(s.blocks) == 0 || s.blocks[0].at.place.Line > e.place.Line {
-		return 0
-	}
-	return s.blocks[0].at.place.Line
+	return places
 }
 
 func (s *section[T]) ids() []string {

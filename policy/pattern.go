@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -74,9 +76,9 @@ func checkMethod(method string) *fault {
 	switch {
 	case method == "" || slices.Contains(known, method):
 		return nil
-	case method == "ANY" || method == "ALL" || method == "*":
+	case slices.Contains(strings.Fields("* ANY ALL HTTP HTTPS WS WSS GRPC PATH PREFIX ROUTE URL READ WRITE CREATE FETCH"), method):
 		return &fault{quote(method) + " is not a method", "for every method, write the path alone"}
-	case strings.ContainsAny(method, ",|/"):
+	case strings.ContainsAny(method, ",|/+&;"):
 		return &fault{"a route has one method at most", "write a rule for each, or the path alone"}
 	}
 	if near := nearest(method, known, 1); near != "" {
@@ -86,11 +88,13 @@ func checkMethod(method string) *fault {
 }
 
 func checkHost(host string) *fault {
-	switch {
-	case host == "" || strings.EqualFold(host, "localhost"):
+	switch _, err := netip.ParseAddr(host); {
+	case host == "" || strings.EqualFold(host, "localhost") || err == nil && isHost(host):
 		return nil
 	case !isHost(host):
 		return &fault{quote(host) + " is not a host's name", "start the path with a slash; before it may stand one host, with no scheme, port or wildcard"}
+	case notDomain.MatchString(host):
+		return &fault{quote(host) + " would be taken for a host", "start the path with a slash"}
 	case !strings.Contains(host, "."):
 		return &fault{quote(host) + " would be taken for a host", "start the path with a slash, or write the host as " + quote(host+".")}
 	}
@@ -105,15 +109,35 @@ func checkPath(route string) *fault {
 	if clean := path.Clean(route); route != "/" && (clean == "/" || clean != strings.TrimSuffix(route, "/")) {
 		return &fault{"the path has a doubled slash or a dot segment", "write " + quote(clean)}
 	}
-	switch {
-	case strings.Contains(route, "*"):
-		return &fault{"* is not a wildcard", `end the path with a slash to cover all below it, as in "/v1/", or write {name} for one segment`}
-	case strings.Contains(route, "/:") || strings.Contains(route, "/<"):
-		return &fault{"a wildcard stands in braces", `write it as in "/users/{id}"`}
-	case strings.ContainsAny(route, "?#"):
-		return &fault{"a route has no query or fragment", "write the path alone"}
+	route = meant.ReplaceAllString(route, "w")
+	for _, m := range mistakes {
+		if m.shape.MatchString(route) {
+			return &fault{m.message, m.mend}
+		}
 	}
 	return nil
+}
+
+// meant is no mistake: a wildcard, which ServeMux judges, or one of OData's words.
+var meant = regexp.MustCompile(`\{[^/]*\}|\$(batch|count|metadata|ref|value)\b`)
+
+// notDomain is the end of a version or of a file's name, which no host has.
+var notDomain = regexp.MustCompile(`(?i)\.(v?\d\w*|x|php|html?|json|aspx?|jsp)\.?$`)
+
+const literally = "; if the path does hold that character, write it in % form"
+
+// mistakes are other routers' syntax, and lists, which ServeMux takes for plain text.
+var mistakes = []struct {
+	shape         *regexp.Regexp
+	message, mend string
+}{
+	{regexp.MustCompile(`\*`), "* is not a wildcard", `end the path with a slash to cover all below it, as in "/v1/", or write {name} for one segment`},
+	{regexp.MustCompile(`\.\.\.(/|$)|…`), "dots are not a wildcard", `end the path with a slash to cover all below it, as in "/v1/"`},
+	{regexp.MustCompile(`[?#]`), "a route has no query or fragment", "write the path alone"},
+	{regexp.MustCompile(`\||,([^-\d]|$)|[;&+]/`), "a route has one path", "write a rule for each" + literally},
+	{regexp.MustCompile(`/[:(｛]|/\$|[][<>]|%[a-zA-Z]?(/|$)`), "a wildcard stands in braces", `write it as in "/users/{id}"` + literally},
+	{regexp.MustCompile(`\\|\^|\.\+|\$$`), "a route is no regular expression", "write {name} for one segment, or end the path with a slash" + literally},
+	{regexp.MustCompile("[.:;\"'`‘’“”]$"), "the path ends in punctuation", "remove it" + literally},
 }
 
 // checkSyntax leaves the rest to ServeMux, which can only tell by a panic.

@@ -4,26 +4,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/weir/weir/middleware"
+	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/ratelimit"
 )
 
 // A Policy enforces one file. It is safe for concurrent use, and starts no
 // goroutine by itself.
 type Policy struct {
-	path       string
-	env        *environment
-	hooks      []Hook
-	skip       func(*http.Request) bool
-	writeError middleware.ErrorWriter
+	path  string
+	env   *environment
+	hooks []Hook
+	skip  func(*http.Request) bool
 
-	gates gates
-	caps  []*ratelimit.Cap
+	// There is one Limiter and one Cap for each outage policy, and a request brings its
+	// limits to them. So a reload has nothing to hand over or to release: not counts,
+	// slots, waiters, or what was admitted in an outage.
+	gate     admit.Gate
+	limiters [ratelimit.OutageRefuse + 1]*ratelimit.Limiter
+	caps     [ratelimit.OutageRefuse + 1]*ratelimit.Cap
 
 	current atomic.Pointer[snapshot] // written under mu
 
@@ -42,18 +47,18 @@ func Load(path string, cfg Config) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
-	p := &Policy{path: path, env: env, hooks: slices.Clone(cfg.Hooks), skip: cfg.Skip, writeError: cfg.ErrorWriter, source: readSource(path)}
-	if p.writeError == nil {
-		p.writeError = middleware.WriteProblem
+	p := &Policy{
+		path: path, env: env, hooks: slices.Clone(cfg.Hooks), skip: cfg.Skip, source: readSource(path), outbound: newOutbound(env, &cfg),
+		gate: admit.Gate{Name: env.name, Log: env.log, Fields: headers.Writer{Style: cfg.Headers}, Write: cfg.ErrorWriter, ReportsCost: cfg.HandlerReportsCost},
 	}
 	r := &reader{env: env}
-	first := r.read(p.source, &snapshot{})
+	d := r.document(p.source)
 	if err := r.report(path, p.source.err); err != nil {
 		return nil, err
 	}
-	p.outbound = newOutbound(env, &cfg)
-	if err = p.buildGates(&cfg); err == nil {
-		err = p.outbound.apply(first)
+	first := r.next(&snapshot{}, d)
+	if err = p.outbound.apply(first); err == nil {
+		err = p.open(&cfg)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
@@ -63,12 +68,37 @@ func Load(path string, cfg Config) (*Policy, error) {
 	return p, nil
 }
 
+// open makes the limiters and caps. It comes last, since they join the store's fleet.
+func (p *Policy) open(cfg *Config) (err error) {
+	for i := 0; i < len(p.limiters) && err == nil; i++ {
+		if p.limiters[i], err = ratelimit.New(ratelimit.Config{
+			Name: p.env.name, Store: p.env.store, Limits: []ratelimit.Limit{ratelimit.Unlimited()},
+			Timeout: cfg.Timeout, OnOutage: ratelimit.Outage(i), Hooks: cfg.LimitHooks, Logger: p.env.log,
+		}); err == nil {
+			p.caps[i], err = ratelimit.NewCap(ratelimit.CapConfig{
+				Name: p.env.name, Store: p.env.slots, Max: 1,
+				Timeout: cfg.Timeout, OnOutage: ratelimit.Outage(i), Hooks: cfg.CapHooks, Logger: p.env.log,
+			})
+		}
+	}
+	return err
+}
+
 // read returns the policy that src makes of last, or nil if it changes nothing.
 func (r *reader) read(src source, last *snapshot) *snapshot {
-	if d := r.document(src); d != nil {
-		return r.next(last, d)
+	d := r.document(src)
+	if d == nil {
+		return nil
 	}
-	return nil
+	if cut := last.cutShort(src.data); src.inPlace && (cut || r.failures == 0 && last.stopsEarly(d)) {
+		r.halfWritten = r.failures == 0
+		r.fail(value{}, "the file was written in place and lacks its former end, so it may be half written",
+			"if it is whole, replace it by rename or call Reload to remove what it lacks")
+		if cut { // its last block may have lost a part too
+			return last
+		}
+	}
+	return r.next(last, d)
 }
 
 // Reload reads the file now, as on SIGHUP. It is lenient: a malformed plan, rule or
@@ -108,8 +138,12 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 	if next == nil {
 		outcome, message = OutcomeNotLoaded, "policy: the policy file has a problem; nothing changed"
 	}
+	level := slog.LevelError
+	if r.halfWritten {
+		level = slog.LevelWarn
+	}
 	for _, f := range report.Problems {
-		log.ErrorContext(ctx, message, "line", f.Line, "column", f.Column, "path", f.Path, "problem", f.Message, "mend", f.Mend)
+		log.Log(ctx, level, message, "line", f.Line, "column", f.Column, "path", f.Path, "problem", f.Message, "mend", f.Mend)
 	}
 	p.emit(ctx, Event{Outcome: outcome, Problems: len(report.Problems) + report.Omitted, Err: err})
 	return err
@@ -120,7 +154,7 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 // a "concurrency" are refused from then on.
 func (p *Policy) Shutdown(ctx context.Context) error {
 	p.mu.Lock()
-	caps := slices.Concat(p.caps, p.outbound.caps())
+	caps := slices.Concat(p.caps[:], p.outbound.caps())
 	p.mu.Unlock()
 	var errs []error
 	for _, c := range caps {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -58,10 +59,17 @@ func (e *Error) Error() string {
 // fs.ErrNotExist, or nil if it could.
 func (e *Error) Unwrap() error { return e.cause }
 
+// credential finds the text around what may be a password: all of a URL after its
+// scheme, all before an "@" that is no part of a path, and all after "password=".
+var credential = regexp.MustCompile(`(?is)^(?:([^@]*?://|.*?(?:password|pwd)\s*=).*|(?:.*:.*|[^/]*)(@[^@]*))$`)
+
+// hide leaves out of a user's text what may be a password.
+func hide(text string) string { return credential.ReplaceAllString(text, "$1…$2") }
+
 // quote makes a user's text fit for a message or a log.
 func quote(text string) string {
 	const most = 120
-	if len(text) > most {
+	if text = hide(text); len(text) > most {
 		return strconv.Quote(strings.ToValidUTF8(text[:most], "") + "…")
 	}
 	return strconv.Quote(text)

@@ -15,6 +15,8 @@ type reader struct {
 	env      *environment
 	problems []Problem
 	failures int // every problem, listed or not
+
+	halfWritten bool // and that is the only problem
 }
 
 // A value is a node of the file, with where to report it.
@@ -43,11 +45,9 @@ func (r *reader) fail(at value, message, mend string) bool {
 	return false
 }
 
-// failWith records another package's error, whose text may end in "; MEND".
-func (r *reader) failWith(at value, err error, mend string) bool {
-	_, text, _ := strings.Cut(err.Error(), ": ") // the package's name
-	text = strings.TrimPrefix(text, "Config.Limits: ")
-	message, own, _ := strings.Cut(text, "; ")
+// failWith records another package's reason, which may end in a mend of its own.
+func (r *reader) failWith(at value, reason error, mend string) bool {
+	message, own, _ := strings.Cut(reason.Error(), "; ")
 	return r.fail(at, message, cmp.Or(own, mend))
 }
 

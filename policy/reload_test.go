@@ -47,7 +47,7 @@ func TestUnchangedLimitsAndSlotsKeepTheirState(t *testing.T) {
 			release := g.hold("/slots")
 
 			g.reload(plans + rules("/shadow: {limits: 1/day}", "/moved: {plan: TWIN}", "/slots: {concurrency: 2, on_outage: refuse}",
-				"/changed: {limits: 2/day}", "/beside: {limits: [8/h, 2 per 24 hours]}", "/same/{name}: {limits: 2/day, key: IP, on_outage: allow}"))
+				"/changed: {limits: 2/week}", "/beside: {limits: [8/h, 2 per 24 hours]}", "/same/{name}: {limits: 2/day, key: IP, on_outage: allow}"))
 			g.want([]int{200, 429}, "/same/1")
 			g.want([]int{200, 429}, "/beside")
 			g.want([]int{200, 200, 429}, "/changed")

@@ -113,7 +113,9 @@ func (r *reader) rule(e entry) *rule {
 		allowance: allowance{concurrency: noCap}, cost: 1, retryAfter: defaultKillPause,
 	}
 	var f *fault
-	if u.pattern, f = parsePattern(e.name); f != nil {
+	if u.pattern, f = parsePattern(e.name); f != nil && hide(e.name) != e.name {
+		r.fail(e.value, quote(e.name)+" is not a host's name and a path", "write the route with no scheme, user or port")
+	} else if f != nil {
 		r.fail(e.value, f.message, f.mend)
 	}
 	u.id, u.eventName = u.pattern.String(), r.env.name+" "+u.route

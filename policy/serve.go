@@ -3,11 +3,11 @@ package policy
 import (
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/weir/weir/middleware"
+	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/refusal"
 	"github.com/weir/weir/ratelimit"
 )
 
@@ -22,30 +22,19 @@ func (p *Policy) Wrap(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		s := p.current.Load()
+		s, charges := p.current.Load(), make([]admit.Charge, 0, 2)
 		rules := s.match(make([]*rule, 0, 4), r)
 		if i := slices.IndexFunc(rules, func(u *rule) bool { return u.kill }); i >= 0 {
-			p.kill(w, r, rules[i])
+			p.emit(r.Context(), Event{Outcome: OutcomeKilled, Route: rules[i].route})
+			refusal.Before(p.gate.Write, w, r, &refusal.Error{
+				Status: http.StatusServiceUnavailable, Code: "route_disabled", Message: "This route is switched off for now.", RetryAfter: rules[i].retryAfter,
+			})
 			return
 		}
-		if rules = slices.DeleteFunc(rules, (*rule).admitsAll); len(rules) == 0 {
-			next.ServeHTTP(w, r)
-			return
+		for _, u := range slices.DeleteFunc(rules, (*rule).admitsAll) {
+			charges = p.join(charges, p.price(s, u, r))
 		}
-		pass := &passage{next: next}
-		pass.charges = pass.one[:0]
-		for _, u := range rules {
-			pass.add(p.price(s, u, r))
-		}
-		p.proceed(pass, w, r)
-	})
-}
-
-func (p *Policy) kill(w http.ResponseWriter, r *http.Request, u *rule) {
-	p.emit(r.Context(), Event{Outcome: OutcomeKilled, Route: u.route})
-	w.Header().Set("Retry-After", strconv.FormatInt(int64((u.retryAfter+time.Second-1)/time.Second), 10))
-	p.writeError(w, r, &middleware.Error{
-		Status: http.StatusServiceUnavailable, Code: "route_disabled", Message: "This route is switched off for now.", RetryAfter: u.retryAfter,
+		p.gate.Serve(w, r, next, charges)
 	})
 }
 
@@ -55,27 +44,31 @@ func (u *rule) admitsAll() bool {
 }
 
 // price works out what u asks of r, by calling the program's functions.
-func (p *Policy) price(s *snapshot, u *rule, r *http.Request) charge {
-	c := charge{rule: u, name: u.eventName, allowance: u.allowance, cost: u.cost}
-	if c.key, c.err = u.key.of(r); c.err != nil || c.key == "" {
+func (p *Policy) price(s *snapshot, u *rule, r *http.Request) (c admit.Charge) {
+	c.Label, c.Shadow, c.Cost, c.Free, c.Rule, c.KeyName = u.eventName, u.shadow, u.cost, true, u.route, u.key.id
+	if c.RawKey, c.Err = u.key.of(r); c.Err != nil || c.RawKey == "" {
 		return c // the gate refuses it
 	}
-	owner := u.id
+	a, owner := &u.allowance, u.id
 	if u.plan != "" {
-		pl, err := p.planOf(s, u, r)
-		if err != nil {
-			c.err = err
+		var pl *plan
+		if pl, c.Err = p.planOf(s, u, r); c.Err != nil {
 			return c
 		}
 		// A plan's allowance is shared by its rules, so a shadow rule must not spend it.
-		if c.allowance, owner = pl.allowance, pl.owner; u.shadow {
+		if a, owner = &pl.allowance, pl.owner; u.shadow {
 			owner = "shadow " + owner
 		}
 	}
 	// Only the last part can hold a line break, so different parts never make one key.
-	c.key = owner + "\n" + u.key.id + "\n" + c.key
-	if u.costOf != nil && c.limits != nil {
-		c.cost, c.err = u.costOf(r)
+	c.Key = owner + "\n" + u.key.id + "\n" + c.RawKey
+	if a.concurrency != noCap {
+		c.Cap, c.Max = p.caps[u.onOutage], &a.concurrency
+	}
+	if a.limits != nil {
+		if c.Limiter, c.Limits = p.limiters[u.onOutage], a.limits; u.costOf != nil {
+			c.Cost, c.Err = u.costOf(r)
+		}
 	}
 	return c
 }
@@ -96,64 +89,24 @@ func (p *Policy) planOf(s *snapshot, u *rule, r *http.Request) (*plan, error) {
 		p.env.log.ErrorContext(r.Context(), "policy: Config.Plan named a plan that the policy file lacks; add it there, or have the function return a default",
 			"file", p.path, "plan", name[:min(len(name), 120)], "route", u.route)
 	}
-	return nil, &middleware.Error{Status: http.StatusServiceUnavailable, Code: "unknown_plan", RetryAfter: time.Second,
+	return nil, &refusal.Error{Status: http.StatusServiceUnavailable, Code: "unknown_plan", RetryAfter: time.Second,
 		Message: "The server has no limits for this caller's plan."}
 }
 
-// A passage is one request's way through its charges: the limits of each, and then
-// the concurrency of each.
-type passage struct {
-	next    http.Handler
-	charges []charge
-	done    int
-	one     [1]charge // room for the usual number
-}
-
-// add lists c, unless another charge on the same allowance asks as much.
-func (pass *passage) add(c charge) {
-	c.passage = pass
-	for i := range pass.charges {
-		switch other := &pass.charges[i]; {
-		case c.err != nil || other.err != nil || c.key != other.key:
-		case other.includes(&c):
-			return
-		case c.includes(other):
-			*other = c
-			return
-		}
-	}
-	pass.charges = append(pass.charges, c)
-}
-
-func (c *charge) includes(other *charge) bool {
-	mine, theirs := c.rule.onOutage, other.rule.onOutage
-	return c.cost >= other.cost && (mine == theirs || mine == ratelimit.OutageRefuse || theirs == ratelimit.OutageAllow)
-}
-
-// proceed takes r to its next gate, or after the last to the handler.
-func (p *Policy) proceed(pass *passage, w http.ResponseWriter, r *http.Request) {
-	for n := len(pass.charges); pass.done < 2*n; {
-		c, limiting := &pass.charges[pass.done%n], pass.done < n
-		pass.done++
-		var gate http.Handler
-		switch usable := c.err == nil && c.key != ""; {
-		case limiting && (c.limits != nil || !usable):
-			gate = p.gates.of(c.rule).limits
-		case !limiting && c.concurrency != noCap && usable:
-			gate = p.gates.of(c.rule).concurrency
-		default:
-			continue
-		}
-		if chargeOf(r.Context()) != c {
-			if c.Context != nil { // it is further up this context already
-				again := *c
-				c = &again
+// join adds c to charges. An allowance is charged once, at the highest cost and
+// under the strictest outage policy.
+func (p *Policy) join(charges []admit.Charge, c admit.Charge) []admit.Charge {
+	for i := range charges {
+		if other := &charges[i]; c.Err == nil && other.Err == nil && c.Key == other.Key {
+			if c.Limiter == p.limiters[ratelimit.OutageRefuse] || other.Limiter == p.limiters[ratelimit.OutageAllow] {
+				other.Limiter = c.Limiter
 			}
-			c.Context = r.Context()
-			r = r.WithContext(c)
+			if c.Cap == p.caps[ratelimit.OutageRefuse] || other.Cap == p.caps[ratelimit.OutageAllow] {
+				other.Cap = c.Cap
+			}
+			other.Cost = max(other.Cost, c.Cost)
+			return charges
 		}
-		gate.ServeHTTP(w, r)
-		return
 	}
-	pass.next.ServeHTTP(w, r)
+	return append(charges, c)
 }

@@ -19,14 +19,18 @@ type snapshot struct {
 
 	all, enforced routes // with and without the shadow rules
 
+	text    []byte   // of the file, as last read
+	outline []string // of the last document that had no problem
+
 	warnedOfPlan atomic.Bool
 }
 
 // next returns the policy that follows last. A clean document replaces it. One with
 // problems is laid over it, block by block, so that nothing goes missing.
 func (r *reader) next(last *snapshot, d *document) *snapshot {
-	s := &snapshot{plans: map[string]*plan{}, rules: map[string]*rule{}, targets: map[string]*target{}}
+	s := &snapshot{plans: map[string]*plan{}, rules: map[string]*rule{}, targets: map[string]*target{}, text: d.text, outline: d.outline}
 	if r.failures > 0 {
+		s.outline = last.outline
 		maps.Copy(s.plans, last.plans)
 		maps.Copy(s.rules, last.rules)
 		maps.Copy(s.targets, last.targets)

@@ -23,14 +23,17 @@ const (
 
 // A source is the outcome of one read of the file.
 type source struct {
-	data []byte
-	err  error
+	data    []byte
+	info    fs.FileInfo
+	err     error
+	inPlace bool // Watch saw it written, and not renamed into place
 }
 
 // readSource opens path anew, and so follows a rename or a changed symlink.
 func readSource(path string) source {
 	// Opening a pipe would block, and it cannot be read twice.
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return source{err: err}
 	} else if !info.Mode().IsRegular() {
 		return source{err: errors.New("it is not a regular file")}
@@ -41,14 +44,14 @@ func readSource(path string) source {
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	return source{data, err}
+	return source{data: data, info: info, err: err}
 }
 
 func (s source) equal(other source) bool {
 	if s.err != nil || other.err != nil {
 		return s.err != nil && other.err != nil && s.err.Error() == other.err.Error()
 	}
-	return string(s.data) == string(other.data)
+	return bytes.Equal(s.data, other.data) && os.SameFile(s.info, other.info)
 }
 
 // root returns the file's one document, or reports why it has none.
@@ -89,7 +92,7 @@ func (r *reader) failSyntax(err error, data []byte) bool {
 	if !ok {
 		return r.fail(value{}, err.Error(), "write the file as YAML or JSON")
 	}
-	at, message := &yaml.Node{Line: e.Mark.Line, Column: e.Mark.Column}, e.Message
+	at, message := &yaml.Node{Line: e.Mark.Line, Column: e.Mark.Column}, hide(e.Message)
 	if line := e.ContextMark.Line; line > 0 && line != at.Line {
 		message += fmt.Sprintf(" (%s from line %d)", e.ContextMsg, line)
 	}

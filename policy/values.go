@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -81,8 +82,10 @@ func (r *reader) limits(v value) (limits []ratelimit.Limit) {
 			continue
 		}
 		limit, err := ratelimit.ParseLimit(text)
-		if err != nil {
-			r.failWith(item, err, "write "+want)
+		if e, _ := errors.AsType[*ratelimit.ParseError](err); e != nil && hide(text) != text {
+			r.fail(item, quote(text)+" is not a limit", "write "+want)
+		} else if e != nil {
+			r.failWith(item, fmt.Errorf("limit %s: %w", quote(text), e.Err), "write "+want)
 		}
 		limits = append(limits, limit)
 	}
@@ -91,7 +94,7 @@ func (r *reader) limits(v value) (limits []ratelimit.Limit) {
 	}
 	if len(limits) == 0 {
 		r.fail(v, "the list is empty", `list a limit such as 100/min, or write "unlimited"`)
-	} else if err := r.env.checkLimits(limits); err != nil {
+	} else if err := ratelimit.CheckLimits(r.env.store, limits); err != nil {
 		r.failWith(v, err, "change or remove one of these limits")
 	}
 	return limits

@@ -1,6 +1,8 @@
 package policy_test
 
 import (
+	"fmt"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -118,4 +120,79 @@ func TestWatchLogsABrokenFileOnceWithItsLine(t *testing.T) {
 			t.Errorf("got the events %v, want %v", got, want)
 		}
 	})
+}
+
+const threeRules = `version: 1
+rules:
+  /a:
+    limits: 1/day
+  /b:
+    limits: 2/day
+  /c:
+    limits: 30/day
+    cost: 10
+`
+
+func TestFileCutShortInPlaceRemovesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newRig(t, threeRules)
+		go g.Watch(t.Context())
+		for n := range len(threeRules) {
+			save(t, g.path, threeRules[:n])
+			pause(2 * time.Second)
+			g.wantLimit("2", "/b")
+			r := request("/c")
+			r.RemoteAddr = fmt.Sprintf("198.51.100.%d:1", n)
+			w := httptest.NewRecorder()
+			if g.handler.ServeHTTP(w, r); w.Header().Get("X-RateLimit-Remaining") != "20" {
+				t.Errorf("cut to %q, /c got %v, want its limit and its cost", threeRules[:n], w.Header())
+			}
+		}
+	})
+}
+
+func TestRulesMissingFromTheEndStayUntilARenameOrReload(t *testing.T) {
+	cut, _, _ := strings.Cut(threeRules, "  /c")
+	for name, confirm := range map[string]func(*rig, string){
+		"rename": func(g *rig, text string) { must(g.t, os.Rename(save(g.t, g.path+".new", text), g.path)) },
+		"Reload": func(g *rig, _ string) { must(g.t, g.Reload()) },
+	} {
+		for limit, text := range map[string]string{"1": cut, "5": strings.Replace(cut, "1/day", "5/day", 1)} {
+			synctest.Test(t, func(t *testing.T) {
+				g := newRig(t, threeRules)
+				go g.Watch(t.Context())
+				save(t, g.path, text)
+				pause(time.Hour)
+				g.wantLimit(limit, "/a")
+				g.wantLimit("30", "/c")
+				if log := g.logged(); strings.Count(log, "\n") != 1 || !strings.Contains(log, "level=WARN") || !strings.Contains(log, "rename or call Reload") {
+					t.Errorf("%s: got the log %q, want one warning with the mend", name, log)
+				}
+				confirm(g, text)
+				pause(2 * time.Second)
+				g.wantLimit("", "/c")
+			})
+		}
+	}
+}
+
+func TestEditInPlaceThatIsPlainlyWholeRemovesARule(t *testing.T) {
+	const asJSON = `{"version": 1, "rules": {"/a": {"limits": "1/day"}%s}}`
+	for gone, texts := range map[string][2]string{
+		"/b": {threeRules, strings.Replace(threeRules, "  /b:\n    limits: 2/day\n", "", 1)},
+		"/c": {threeRules, strings.Replace(threeRules, "/c", "/renamed", 1)},
+		"/d": {fmt.Sprintf(asJSON, `, "/d": {"limits": "1/day"}`), fmt.Sprintf(asJSON, "")},
+		"/e": {threeRules + "# /e: a comment\n", threeRules},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g := newRig(t, texts[0])
+			go g.Watch(t.Context())
+			save(t, g.path, texts[1])
+			pause(2 * time.Second)
+			g.wantLimit("", gone)
+			if log := g.logged(); strings.Contains(log, "WARN") {
+				t.Errorf("got the log %q, want no warning", log)
+			}
+		})
+	}
 }
