@@ -15,6 +15,11 @@ type Attempt struct {
 	// store is down, when nothing is known of earlier runs.
 	Number int
 
+	// MayHaveRun says that an earlier run cannot be ruled out: Number is not 1, or
+	// the store has lost records within the last TTL, as in a restart or a flush.
+	// Look for the effect before making it.
+	MayHaveRun bool
+
 	// AtMostOnce is the runner's setting: no attempt follows if this one fails.
 	AtMostOnce bool
 
@@ -40,7 +45,7 @@ func AttemptFrom(ctx context.Context) (Attempt, bool) {
 	if !ok {
 		return Attempt{}, false
 	}
-	return Attempt{Number: h.attempt, AtMostOnce: h.claim.AtMostOnce, key: h.claim.Key}, true
+	return Attempt{Number: h.attempt, MayHaveRun: h.unsure, AtMostOnce: h.claim.AtMostOnce, key: h.claim.Key}, true
 }
 
 // runs reports whether ctx belongs to this runner's work for key, still running.

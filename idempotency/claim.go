@@ -15,9 +15,6 @@ import (
 // tryClaim asks the store for the key, under a new owner token. Only Timeout
 // cuts the call short, since a claim whose answer nobody reads blocks its key.
 func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
-	if expired(ctx) {
-		return store.Record{}, context.DeadlineExceeded
-	}
 	r := c.runner
 	c.claim.Owner, c.asked = r.newOwner(), time.Now()
 
@@ -26,7 +23,10 @@ func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
 	claim := func() (store.Record, error) {
 		began := r.began()
 		record, err := r.cfg.Store.ClaimRecord(ctx, c.claim)
-		r.observe(ctx, "claim", began, err)
+		r.observe(ctx, "claim", began, record.Granted, err)
+		if err == nil && c.lostSince(record) {
+			r.observeLoss(ctx, record.LostAt)
+		}
 		return record, err
 	}
 	record, err := claim()
@@ -42,6 +42,11 @@ func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
 		r.withdraw(ctx, c.claim)
 	}
 	return store.Record{}, fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// lostSince reports whether the store may have lost an earlier record of the key.
+func (c *call) lostSince(record store.Record) bool {
+	return !record.LostAt.IsZero() && time.Since(record.LostAt) < c.claim.TTL
 }
 
 // newOwner asks the operating system when the store is shared: two processes
@@ -60,15 +65,19 @@ func (r *Runner) newOwner() (owner [16]byte) {
 // with nobody to run it. The claim may still be on its way, so it takes several
 // answers that it is not there to believe them.
 func (r *Runner) withdraw(ctx context.Context, claim store.RecordClaim) {
-	const enough = 5
+	const enough, most = 5, 4096
+	if r.withdrawals.Add(1) > most { // the claim is left to lapse
+		r.withdrawals.Add(-1)
+		return
+	}
 	absent := 0
-	r.tasks.retry(ctx, task{weight: taskWeight, share: maxTaskBytes / 4, limit: r.cfg.MaxSave, try: func(ctx context.Context) bool {
+	r.tasks.retry(r.cfg.MaxSave, func() bool {
 		released, err := r.writeDetached(ctx, opRelease, claim, "")
 		if err == nil {
 			absent++
 		}
 		return released || absent == enough
-	}})
+	}, func() { r.withdrawals.Add(-1) })
 }
 
 // An op is one of the calls that only a record's owner can make.
@@ -101,7 +110,7 @@ func (r *Runner) write(ctx context.Context, o op, claim store.RecordClaim, resul
 	case opRelease:
 		ok, err = r.cfg.Store.ReleaseRecord(ctx, claim)
 	}
-	r.observe(ctx, string(o), began, err)
+	r.observe(ctx, string(o), began, ok, err)
 	return ok && err == nil, err
 }
 
@@ -111,34 +120,4 @@ func (r *Runner) detach(ctx context.Context) (context.Context, context.CancelFun
 		return ctx, func() {}
 	}
 	return context.WithTimeout(context.WithoutCancel(ctx), r.cfg.Timeout)
-}
-
-// began reads the clock only for a hook.
-func (r *Runner) began() time.Time {
-	if len(r.cfg.Hooks) == 0 {
-		return time.Time{}
-	}
-	return time.Now()
-}
-
-// observe reports a store call: to the hooks each time, and to the log when the
-// store starts or stops failing.
-func (r *Runner) observe(ctx context.Context, operation string, began time.Time, err error) {
-	if len(r.cfg.Hooks) > 0 {
-		r.emit(ctx, Event{Kind: KindStoreCall, Operation: operation, StoreTime: time.Since(began), StoreErr: err})
-	}
-	switch {
-	case err == nil:
-		if r.failing.Load() && r.failing.CompareAndSwap(true, false) {
-			r.cfg.Logger.InfoContext(ctx, "idempotency: the store works again", "name", r.cfg.Name)
-		}
-	case isRefusal(err):
-		// The store still serves other keys, so its state would change with every call.
-		now, next := time.Now().Unix(), r.nextComplaint.Load()
-		if now >= next && r.nextComplaint.CompareAndSwap(next, now+60) {
-			r.cfg.Logger.ErrorContext(ctx, "idempotency: the store refuses some keys", "name", r.cfg.Name, "operation", operation, "error", err)
-		}
-	case r.failing.CompareAndSwap(false, true):
-		r.cfg.Logger.ErrorContext(ctx, "idempotency: the store is failing", "name", r.cfg.Name, "operation", operation, "error", err)
-	}
 }

@@ -41,8 +41,15 @@ type Config struct {
 	MaxWait time.Duration
 
 	// MaxWaiters bounds the duplicates that wait in this runner. One key may take
-	// a tenth of the places, or 100 if that is more. Zero means 10,000.
+	// a tenth of the places, or 100 if that is more. The keys of one scope may take
+	// three quarters of those that other scopes leave. Zero means 10,000.
 	MaxWaiters int
+
+	// MaxBytesInFlight bounds the memory of calls that run or wait: their payloads,
+	// and their results until those are saved. Past it, new work is refused with
+	// ErrUnavailable, and no result is dropped. One scope may take three quarters
+	// of what other scopes leave. Zero means 256 MiB.
+	MaxBytesInFlight int64
 
 	// MaxSave is how long the runner goes on trying to save an outcome that the
 	// store did not take, and holds the claim meanwhile. Zero means 1 min.
@@ -55,8 +62,8 @@ type Config struct {
 
 	// RunUnprotected runs the work with no claim while the store is down, so that
 	// a duplicate can run it again. False returns ErrUnavailable. It does not apply
-	// to a store that is full, nor to a key that is known to have a record. It
-	// cannot be set with AtMostOnce.
+	// to a store that is full, busy or may lose records, nor to a key that is
+	// known to have a record. It cannot be set with AtMostOnce.
 	RunUnprotected bool
 
 	// RecordsMayBeLost accepts a store that is set up to lose records, after which
@@ -85,12 +92,15 @@ func (c *Config) resolve() error {
 	switch {
 	case c.MaxWaiters < 0:
 		return fmt.Errorf("idempotency: Config.MaxWaiters is %d; use 0 for the default, or a negative MaxWait for no waiting", c.MaxWaiters)
+	case c.MaxBytesInFlight < 0:
+		return fmt.Errorf("idempotency: Config.MaxBytesInFlight is %d; use 0 for the default of 256 MiB", c.MaxBytesInFlight)
 	case c.AtMostOnce && c.RunUnprotected:
 		return errors.New("idempotency: Config.RunUnprotected can run a key twice, which Config.AtMostOnce forbids; set only one")
 	case slices.ContainsFunc(c.Hooks, func(h Hook) bool { return h == nil }):
 		return errors.New("idempotency: Config.Hooks holds a nil hook; leave it out")
 	}
 	c.MaxWaiters = cmp.Or(c.MaxWaiters, 10_000)
+	c.MaxBytesInFlight = cmp.Or(c.MaxBytesInFlight, 256<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	c.Hooks = slices.Clone(c.Hooks)
 	return c.resolveStore()

@@ -22,11 +22,11 @@ type Event struct {
 	// Waited is how long Do waited for another call's work, for KindOutcome.
 	Waited time.Duration
 	// Attempt is the number of the attempt that this call ran, or zero for none.
-	// It is not set for KindStoreCall.
+	// It is not set for KindStoreCall or KindRecordsLost.
 	Attempt int
 
-	// Operation is "claim", "renew", "complete", "fail", "release", "lookup" or
-	// "forget", for KindStoreCall.
+	// Operation is "claim", "renew", "complete", "commit", "fail", "release",
+	// "lookup" or "forget", for KindStoreCall.
 	Operation string
 	// StoreTime is how long the store took, for KindStoreCall.
 	StoreTime time.Duration
@@ -51,6 +51,9 @@ const (
 	// KindResultLost reports a result that will never be replayed: another call
 	// took the record, or the store did not take the result within MaxSave.
 	KindResultLost Kind = "result_lost"
+	// KindRecordsLost reports, once for each loss, that the store has lost records,
+	// as in a restart or a flush. Their keys can run again.
+	KindRecordsLost Kind = "records_lost"
 )
 
 func (k Kind) String() string { return string(k) }

@@ -15,7 +15,7 @@ import (
 // A holder is an attempt from its claim until its outcome is saved or given up:
 //
 //	working → settling   the work returned, panicked or called Goexit
-//	settling → over      the store answered, or MaxSave passed
+//	settling → over      the transaction committed, the store answered, or MaxSave passed
 //
 // The lease is renewed in both. Losing it cancels the work, but the outcome is
 // still offered to the store, which alone knows whether another call took over.
@@ -26,21 +26,38 @@ type holder struct {
 	runner   *Runner
 	claim    store.RecordClaim
 	attempt  int
+	unsure   bool      // an earlier run cannot be ruled out
 	overrun  time.Time // MaxRun after the claim
 	lease    lease.Lease
 	returned atomic.Bool            // the work is over
 	cutShort atomic.Pointer[string] // see IfCutShort
+
+	tx     store.Transaction // nil unless the store offers one
+	writes work.Writes
+
+	payload, reserved int64 // what it holds of the runner's memory; the second is for its result
 }
 
-func (c *call) newHolder(ctx context.Context, attempt int) *holder {
-	c.attempt = attempt
-	h := &holder{runner: c.runner, claim: c.claim, attempt: attempt, overrun: c.asked.Add(c.runner.cfg.MaxRun)}
-	h.values, h.deadline = ctx, h.overrun
+// newHolder reports false if there is no memory for the work. The holder then holds none.
+func (c *call) newHolder(ctx context.Context, record store.Record) (*holder, bool) {
+	r := c.runner
+	h := &holder{runner: r, claim: c.claim, attempt: record.Attempts, overrun: c.asked.Add(r.cfg.MaxRun)}
+	h.values, h.deadline, h.unsure = ctx, h.overrun, h.attempt != 1 || c.lostSince(record)
 	if deadline, ok := reqstate.ServerDeadline(ctx); ok && deadline.Before(h.deadline) {
 		h.deadline = deadline
 	}
-	return h
+	expected := r.memory.expectation(c.claim.Scope).Load()
+	if !r.memory.take(c.claim.Scope, c.size+expected) {
+		if r.memoryLog.due(60) {
+			r.cfg.Logger.WarnContext(ctx, "idempotency: refusing new work until results are saved", "name", r.cfg.Name, "error", errNoMemory)
+		}
+		return h, false
+	}
+	h.payload, h.reserved = c.size, expected
+	return h, true
 }
+
+func (h *holder) release() { h.runner.memory.add(h.claim.Scope, -h.payload-h.reserved) }
 
 func (h *holder) Value(key any) any {
 	if key == (work.Key{}) {
@@ -50,48 +67,55 @@ func (h *holder) Value(key any) any {
 }
 
 // run runs the work under a claim that was granted.
-func (c *call) run(ctx context.Context, attempt int, work func(context.Context) (string, error)) (Result, error) {
-	h := c.newHolder(ctx, attempt)
+func (c *call) run(ctx context.Context, record store.Record, work func(context.Context) (string, error)) (result Result, err error) {
+	h, hasRoom := c.newHolder(ctx, record)
 	c.runner.tasks.enter()
 	defer c.runner.tasks.leave()
 	h.lease.Start(h, c.asked, c.claim.Lease)
 
-	var value string
-	o := opFail // stays so through a panic or Goexit
-	c.outcome = OutcomeFailed
+	o := opRelease
 	defer func() {
-		if result := h.cutShort.Load(); o == opFail && result != nil && h.Err() != nil {
-			o, value = opComplete, *result
+		if commitErr := h.settle(o, result.Value); commitErr != nil {
+			result, err, c.outcome = Result{}, commitErr, OutcomeFailed
 		}
-		h.settle(o, value)
 	}()
 
 	// A slow claim can use up the deadline or the lease. Work that starts then
 	// would be cut short at best, and at worst would run beside a successor.
-	if took := time.Since(c.asked); took >= h.deadline.Sub(c.asked) {
-		o, c.outcome, c.attempt = opRelease, OutcomeExpired, 0
-		return Result{}, context.DeadlineExceeded
-	} else if took >= c.claim.Lease {
-		o, c.outcome, c.attempt = opRelease, OutcomeUnavailable, 0
-		return Result{}, errSlowClaim
+	switch took := time.Since(c.asked); {
+	case took >= h.deadline.Sub(c.asked):
+		return c.answer(record, context.DeadlineExceeded)
+	case took >= c.claim.Lease:
+		return c.answer(record, errSlowClaim)
+	case !hasRoom:
+		return c.answer(record, errNoMemory)
 	}
-	value, err := work(h)
-	if err == nil {
+	ctx = h
+	if c.runner.transactor != nil {
+		ctx, h.tx = c.runner.transactor.OfferTransaction(h, c.claim)
+	}
+	o, c.outcome, c.attempt = opFail, OutcomeFailed, h.attempt // they stay so through a panic or Goexit
+	if result.Value, err = work(ctx); err == nil {
 		o, c.outcome = opComplete, OutcomeCompleted
 	} else if refuses(err) {
 		o, c.outcome = opRelease, OutcomeRefused
 	}
-	return Result{Value: value}, err
+	return result, err
 }
 
 func (c *call) runUnprotected(ctx context.Context, work func(context.Context) (string, error)) (Result, error) {
 	if expired(ctx) {
 		return c.answer(store.Record{}, context.DeadlineExceeded)
 	}
+	c.asked = time.Now()
+	h, hasRoom := c.newHolder(ctx, store.Record{})
+	if !hasRoom {
+		return c.answer(store.Record{}, errNoMemory)
+	}
 	c.outcome = OutcomeUnprotected
 	c.runner.tasks.enter()
 	defer c.runner.tasks.leave()
-	h := c.newHolder(ctx, 0)
+	defer h.release()
 	defer h.endWork()
 	value, err := work(h)
 	return Result{Value: value}, err
@@ -101,6 +125,12 @@ func (h *holder) endWork() {
 	h.returned.Store(true)
 	h.cancel(context.Canceled)
 }
+
+// Expose implements work.Control.
+func (h *holder) Expose() bool { return h.tx == nil || h.tx.Forgo() }
+
+// SetWrites implements work.Control.
+func (h *holder) SetWrites(w work.Writes) { h.writes = w }
 
 // IfCutShort implements work.Control.
 func (h *holder) IfCutShort(result string) {
@@ -127,46 +157,6 @@ func (h *holder) Lost() {
 	if !h.returned.Load() {
 		h.cancel(ErrLeaseLost)
 		h.report(KindLeaseLost, "idempotency: work lost its lease, and a duplicate may run it again")
-	}
-}
-
-// settle gives the work's outcome to the store, in the background if it fails.
-func (h *holder) settle(o op, value string) {
-	h.endWork()
-	r := h.runner
-	if o != opComplete {
-		value = ""
-	}
-	ctx, cancel := r.detach(h.values)
-	defer cancel()
-	saved, err := r.write(ctx, o, h.claim, value)
-	if err != nil && ctx.Err() == nil { // as when a connection broke
-		saved, err = r.write(ctx, o, h.claim, value)
-	}
-	if err == nil {
-		h.settled(o, saved)
-		return
-	}
-	h.settleLater(o, value)
-}
-
-func (h *holder) settleLater(o op, value string) {
-	r, saved := h.runner, false
-	r.tasks.retry(h.values, task{
-		weight: taskWeight + len(value), share: maxTaskBytes, limit: r.cfg.MaxSave,
-		try: func(ctx context.Context) bool {
-			var err error
-			saved, err = r.writeDetached(ctx, o, h.claim, value)
-			return err == nil
-		},
-		done: func() { h.settled(o, saved) },
-	})
-}
-
-func (h *holder) settled(o op, saved bool) {
-	h.lease.Stop()
-	if o == opComplete && !saved {
-		h.report(KindResultLost, "idempotency: a result was not saved, so duplicates will not get it")
 	}
 }
 

@@ -42,7 +42,7 @@ func operate[T any](ctx context.Context, r *Runner, operation string, id store.R
 	if err != nil && ctx.Err() != nil { // the caller left, which is no fault of the store
 		return none, ctx.Err()
 	}
-	r.observe(ctx, operation, began, err)
+	r.observe(ctx, operation, began, false, err)
 	if err != nil {
 		return none, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}

@@ -180,15 +180,22 @@ func TestShutdownWaitsForWorkAndGivesUpWithItsContext(t *testing.T) {
 func TestPendingSavesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := memstore.New(memstore.Config{MaxRecordBytes: 1 << 40})
-		r := (&fleet{T: t, connect: func() recordtest.Watched { return s }}).replica(idempotency.Config{})
+		r := (&fleet{T: t, connect: func() recordtest.Watched { return s }}).replica(idempotency.Config{MaxBytesInFlight: 16 << 20})
 		r.store.Set(recordtest.Down, "complete")
-		large := strings.Repeat("x", 8<<20)
+		large := strings.Repeat("x", 1<<20)
 		for i := range 20 {
 			r.do(t.Context(), idempotency.Request{Scope: "alice", Key: fmt.Sprint(i)}, returns(large, nil))
 		}
-		if got := len(r.eventsOf(idempotency.KindResultLost)); got != 4 {
-			t.Errorf("%d of 20 results of 8 MiB were dropped, want the 4 past 128 MiB", got)
+		r.f.wantRuns(12) // three quarters of the room
+		r.want(idempotency.Request{Scope: "alice", Key: "more"}, nil, answer{err: idempotency.ErrUnavailable})
+		r.want(idempotency.Request{Scope: "bob", Key: "k"}, returns("paid", nil), ran(1, "paid"))
+		r.wantLogged("MaxBytesInFlight", 1)
+
+		r.store.Set(nil)
+		if err := r.Shutdown(t.Context()); err != nil || len(r.eventsOf(idempotency.KindResultLost)) > 0 {
+			t.Errorf("Shutdown = %v, and results were lost: %+v", err, r.eventsOf(idempotency.KindResultLost))
 		}
+		r.want(idempotency.Request{Scope: "alice", Key: "19"}, returns("paid", nil), ran(1, "paid"))
 	})
 }
 

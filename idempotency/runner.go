@@ -6,11 +6,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/reqstate"
-	"github.com/weir/weir/internal/waitq"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )
@@ -28,9 +28,16 @@ var (
 	// died. It may have had its effect, and does not run again.
 	ErrUnknown = errors.New("idempotency: the outcome of the key's work is unknown")
 
-	// ErrUnavailable means that the store failed or is full. The error wraps the store's.
+	// ErrUnavailable means that the store failed, is full or may lose records, or
+	// that Config.MaxBytesInFlight is reached. The error wraps the store's.
 	ErrUnavailable = errors.New("idempotency: the store is unavailable")
 )
+
+// ErrNotCommitted is what Do returns in place of the result of work that used the
+// record's transaction, such as that of pgstore's Tx, when the commit failed or its
+// outcome could not be learnt. The attempt has failed, unless the next call finds
+// that it did commit. The error wraps the store's.
+var ErrNotCommitted = errors.New("idempotency: the work's transaction was not committed")
 
 // ErrLeaseLost is the context.Cause of work whose lease has passed or was taken.
 var ErrLeaseLost = errors.New("idempotency: the lease was lost")
@@ -56,6 +63,11 @@ type Request struct {
 	// Fingerprint stands for the payload, as sha256.Sum256(payload) does. Zero is
 	// a fingerprint like any other, so leaving it out compares no payloads.
 	Fingerprint [32]byte
+	// Size is the memory that the caller holds for this call, such as its payload.
+	// It counts toward Config.MaxBytesInFlight.
+	Size int64
+	// MinTTL keeps the record for this long, if Config.TTL is shorter.
+	MinTTL time.Duration
 
 	_ [0]func()
 }
@@ -75,14 +87,21 @@ type Result struct {
 
 // A Runner runs work once for each key. It is safe for concurrent use.
 type Runner struct {
-	cfg     Config
-	instant bool // the store is in this process and never blocks, so its calls need no time limit
-	waiters waitq.Lines[line]
-	tasks   tasks
+	cfg        Config
+	instant    bool             // the store is in this process and never blocks, so its calls need no time limit
+	transactor store.Transactor // the store, if it is one
+	seed       maphash.Seed     // for scopes
+
+	flights     flights
+	waiters     waiters
+	memory      memory
+	tasks       tasks
+	withdrawals atomic.Int32
 
 	// What the log was last told.
-	failing       atomic.Bool
-	nextComplaint atomic.Int64 // Unix seconds
+	failing                          atomic.Bool
+	lastLoss                         atomic.Int64 // Unix nanoseconds
+	refusalLog, memoryLog, commitLog throttle
 }
 
 // New returns a Runner. It does not contact the store.
@@ -90,9 +109,13 @@ func New(cfg Config) (*Runner, error) {
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
-	r := &Runner{cfg: cfg}
+	r := &Runner{cfg: cfg, seed: maphash.MakeSeed()}
 	_, r.instant = cfg.Store.(*memstore.Store)
+	r.transactor, _ = cfg.Store.(store.Transactor)
+	r.flights.flying = map[flightKey]*flight{}
 	r.waiters.MaxTotal, r.waiters.MaxPerKey = cfg.MaxWaiters, max(cfg.MaxWaiters/10, 100)
+	r.waiters.places.Size = int64(cfg.MaxWaiters)
+	r.memory.init(cfg.MaxBytesInFlight)
 	return r, nil
 }
 
@@ -108,7 +131,8 @@ func New(cfg Config) (*Runner, error) {
 //     runs the work again, or under AtMostOnce all get ErrUnknown.
 //
 // Do passes on work's value, error or panic. A store that fails after the work
-// has run does not change them: the outcome is saved in the background.
+// has run does not change them: the outcome is saved in the background. Only work
+// that used the record's transaction can end in ErrNotCommitted instead.
 //
 // If ctx has already ended, Do runs nothing: it returns the key's result if there
 // is one, and otherwise ctx's error. Cancelling ctx later ends a wait and nothing
@@ -127,9 +151,10 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 		return Result{Value: value}, spend(err)
 	}
 
-	c := call{runner: r, claim: store.RecordClaim{
-		Key: key, Fingerprint: req.Fingerprint, Lease: r.cfg.Lease, TTL: r.cfg.TTL, AtMostOnce: r.cfg.AtMostOnce,
-		MayBeLost: r.cfg.RecordsMayBeLost,
+	c := call{runner: r, size: max(req.Size, 0), claim: store.RecordClaim{
+		Key: key, Fingerprint: req.Fingerprint, Scope: maphash.String(r.seed, req.Scope) | 1,
+		Lease: r.cfg.Lease, TTL: min(max(r.cfg.TTL, req.MinTTL), longest),
+		AtMostOnce: r.cfg.AtMostOnce, MayBeLost: r.cfg.RecordsMayBeLost,
 	}}
 	if len(r.cfg.Hooks) > 0 {
 		defer func() {
@@ -142,18 +167,24 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 }
 
 func (c *call) do(ctx context.Context, work func(context.Context) (string, error)) (Result, error) {
-	if ctx.Err() != nil && !expired(ctx) {
-		return c.answer(c.lookUpResult(ctx))
-	}
-	record, err := c.tryClaim(ctx)
+	var record store.Record
+	var err error
 	switch {
-	case err != nil && c.runner.cfg.RunUnprotected && isOutage(err):
-		return c.runUnprotected(ctx, work)
-	case err == nil && c.mustWait(record):
+	case expired(ctx):
+		err = context.DeadlineExceeded
+	case ctx.Err() != nil:
+		record, err = c.lookUpResult(ctx)
+	case c.awaited():
 		record, err = c.wait(ctx)
+	default:
+		if record, err = c.claimOnce(ctx); err != nil && c.runner.cfg.RunUnprotected && isOutage(err) {
+			return c.runUnprotected(ctx, work)
+		} else if c.mustWait(record) {
+			record, err = c.wait(ctx)
+		}
 	}
-	if err == nil && record.Granted {
-		return c.run(ctx, record.Attempts, work)
+	if record.Granted {
+		return c.run(ctx, record, work)
 	}
 	return c.answer(record, err)
 }
@@ -171,6 +202,7 @@ func (c *call) lookUpResult(ctx context.Context) (store.Record, error) {
 type call struct {
 	runner *Runner
 	claim  store.RecordClaim
+	size   int64     // Request.Size
 	asked  time.Time // just before the latest claim was sent
 
 	outcome Outcome
@@ -207,11 +239,6 @@ func (c *call) answer(record store.Record, err error) (Result, error) {
 // isOutage reports whether a claim failed with nothing learnt about its key.
 func isOutage(err error) bool {
 	return errors.Is(err, ErrUnavailable) && !isRefusal(err)
-}
-
-// isRefusal reports whether err comes from a store that works, and has said no.
-func isRefusal(err error) bool {
-	return errors.Is(err, store.ErrRecordsFull) || errors.Is(err, store.ErrRecordUnreadable) || errors.Is(err, store.ErrRecordsAtRisk)
 }
 
 // expired reports whether the deadline that would bind the work has passed.

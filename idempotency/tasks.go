@@ -8,10 +8,8 @@ import (
 )
 
 const (
-	// maxTaskBytes bounds what background writes hold: their results, and
-	// taskWeight for each one's goroutine.
-	maxTaskBytes = 128 << 20
-	taskWeight   = 8 << 10
+	// taskWeight is about the memory of a background write's goroutine.
+	taskWeight = 8 << 10
 
 	firstRetry   = 25 * time.Millisecond
 	longestRetry = 400 * time.Millisecond
@@ -54,18 +52,8 @@ func (r *Runner) Shutdown(ctx context.Context) error {
 type tasks struct {
 	mu      sync.Mutex
 	active  int           // running work and background tasks
-	bytes   int           // the weight of the tasks
 	idle    chan struct{} // made by Shutdown, and closed when active reaches zero
 	abandon chan struct{} // made by a task, and closed by a Shutdown that gives up
-}
-
-// A task is a write to try again.
-type task struct {
-	weight int
-	share  int                        // it starts only while all tasks weigh less than this
-	limit  time.Duration              // for all its tries
-	try    func(context.Context) bool // reports that no more tries are needed
-	done   func()                     // if not nil, runs last, however the task ends
 }
 
 func (t *tasks) enter() {
@@ -83,42 +71,27 @@ func (t *tasks) leave() {
 	}
 }
 
-// retry runs k in the background, or drops it if there is no room.
-func (t *tasks) retry(ctx context.Context, k task) {
-	if k.done == nil {
-		k.done = func() {}
-	}
+// retry calls try in the background until it reports that no more tries are
+// needed, or limit has passed. Then it calls done.
+func (t *tasks) retry(limit time.Duration, try func() bool, done func()) {
 	t.mu.Lock()
-	if t.bytes >= k.share {
-		t.mu.Unlock()
-		k.done()
-		return
-	}
 	if t.abandon == nil {
 		t.abandon = make(chan struct{})
 	}
 	abandon := t.abandon
 	t.active++
-	t.bytes += k.weight
 	t.mu.Unlock()
 
 	go func() {
 		defer t.leave()
-		k.run(ctx, abandon)
-		k.done()
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.bytes -= k.weight
-	}()
-}
-
-func (k task) run(ctx context.Context, abandon <-chan struct{}) {
-	end := time.Now().Add(k.limit)
-	for pause := firstRetry; !k.try(ctx) && time.Now().Before(end); pause = min(2*pause, longestRetry) {
-		select {
-		case <-time.After(min(pause, time.Until(end))):
-		case <-abandon:
-			return
+		defer done()
+		end := time.Now().Add(limit)
+		for pause := firstRetry; !try() && time.Now().Before(end); pause = min(2*pause, longestRetry) {
+			select {
+			case <-time.After(min(pause, time.Until(end))):
+			case <-abandon:
+				return
+			}
 		}
-	}
+	}()
 }

@@ -3,8 +3,11 @@ package idempotency
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/shares"
+	"github.com/weir/weir/internal/waitq"
 	"github.com/weir/weir/store"
 )
 
@@ -14,12 +17,65 @@ const (
 	plainPoll  = 100 * time.Millisecond
 )
 
+var errTooManyWaiters = fmt.Errorf("%w, and too many duplicates are waiting", ErrInProgress)
+
+// waiters holds the duplicates of work that is running, in a line for each key.
+type waiters struct {
+	waitq.Lines[line]
+
+	mu     sync.Mutex // taken before the lines' lock
+	places shares.Room
+}
+
 // A line is what the waiters for one key share. Only the first of them watches
-// the store, and it leaves a finished record here for those behind.
+// the store, and it leaves what it learns here for those behind.
 type line struct {
-	joined   int // waiters so far, which numbers them
-	finished store.Record
-	serves   int // finished was read after the waiters up to this number had joined
+	joined  int   // waiters so far, which numbers them
+	waiting int64 // waiters now
+
+	fingerprint [32]byte // of the call that last asked the store
+	running     bool     // it was told to wait
+	record      store.Record
+	err         error
+	serves      int // it asked after the waiters up to this number had joined
+}
+
+func (c *call) visitLine(f func(*line)) { c.runner.waiters.Visit(string(c.claim.Key[:]), f) }
+
+// awaited reports whether duplicates of this call are waiting, which spares it a claim.
+func (c *call) awaited() (yes bool) {
+	c.visitLine(func(l *line) { yes = l.running && l.fingerprint == c.claim.Fingerprint })
+	return yes
+}
+
+// join takes a place in the key's line. A scope's first line is bounded only as
+// every line is, and further ones by the scope's share too.
+func (c *call) join() (place *waitq.Place[line], number int) {
+	w, scope := &c.runner.waiters, c.claim.Scope
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var inLine int64
+	c.visitLine(func(l *line) { inLine = l.waiting })
+	if w.places.Held(scope) > inLine && !w.places.Admits(scope, 1) {
+		return nil, 0
+	}
+	place, _ = w.Join(string(c.claim.Key[:]), func(l *line) {
+		l.joined++
+		l.waiting++
+		if number = l.joined; number == 1 {
+			l.fingerprint, l.running = c.claim.Fingerprint, true
+		}
+		w.places.Add(scope, 1)
+	})
+	return place, number
+}
+
+func (c *call) leave(place *waitq.Place[line]) {
+	w := &c.runner.waiters
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	place.Leave(func(l *line) { l.waiting-- })
+	w.places.Add(c.claim.Scope, -1)
 }
 
 // wait returns the record once it is no longer another call's to run.
@@ -28,14 +84,17 @@ func (c *call) wait(ctx context.Context) (record store.Record, err error) {
 	if r.cfg.MaxWait < 0 {
 		return record, ErrInProgress
 	}
-	var number int
-	place, err := r.waiters.Join(string(c.claim.Key[:]), func(l *line) { l.joined++; number = l.joined })
-	if err != nil {
-		return record, fmt.Errorf("%w, and too many duplicates are waiting", ErrInProgress)
+	if !r.memory.take(c.claim.Scope, c.size) {
+		return record, errTooManyWaiters
+	}
+	defer r.memory.add(c.claim.Scope, -c.size)
+	place, number := c.join()
+	if place == nil {
+		return record, errTooManyWaiters
 	}
 	began := time.Now()
 	defer func() {
-		place.Leave(nil)
+		c.leave(place)
 		c.waited = time.Since(began)
 	}()
 
@@ -44,37 +103,34 @@ func (c *call) wait(ctx context.Context) (record store.Record, err error) {
 	if place.Turn(patience) != nil {
 		return record, stillInProgress(ctx)
 	}
-	r.waiters.Visit(string(c.claim.Key[:]), func(l *line) {
-		if number <= l.serves && l.finished.Fingerprint == c.claim.Fingerprint {
-			record = l.finished
-		}
+	answered := false
+	c.visitLine(func(l *line) {
+		answered = number <= l.serves && !l.running && l.fingerprint == c.claim.Fingerprint
+		record, err = l.record, l.err
 	})
-	if record.State != store.RecordNone {
-		return record, nil
+	if answered {
+		return record, err
 	}
 	return c.watch(ctx, patience.Done())
 }
 
 // watch claims the key each time that its record may have changed.
 func (c *call) watch(ctx context.Context, giveUp <-chan struct{}) (store.Record, error) {
-	r, key := c.runner, string(c.claim.Key[:])
 	wake, poll := make(chan struct{}, 1), plainPoll
-	if watcher, ok := r.cfg.Store.(store.RecordWatcher); ok {
+	if watcher, ok := c.runner.cfg.Store.(store.RecordWatcher); ok {
 		defer watcher.WatchRecord(c.claim.Key, wake)()
 		poll = safetyPoll
 	}
 	for ctx.Err() == nil {
 		var joined int
-		r.waiters.Visit(key, func(l *line) { joined = l.joined })
+		c.visitLine(func(l *line) { joined = l.joined })
 		record, err := c.tryClaim(ctx)
-		if err != nil {
-			return record, err
-		}
-		if record.State == store.RecordDone && record.Fingerprint == c.claim.Fingerprint {
-			r.waiters.Visit(key, func(l *line) { l.finished, l.serves = record, joined })
-		}
+		c.visitLine(func(l *line) {
+			l.fingerprint, l.record, l.err, l.serves = c.claim.Fingerprint, record, err, joined
+			l.running = record.Granted || c.mustWait(record)
+		})
 		if !c.mustWait(record) {
-			return record, nil
+			return record, err
 		}
 		select {
 		case <-wake:

@@ -16,7 +16,7 @@ func (m *Observer) initIdempotency() {
 	i := &m.idempotency
 	i.requests = m.counter("weir_idempotency_requests_total", "Requests with an idempotency key, by how they ended.", "runner", "outcome")
 	i.reruns = m.counter("weir_idempotency_reruns_total", "Runs of a key whose earlier run failed or died.", "runner")
-	i.losses = m.counter("weir_idempotency_losses_total", "Leases and results that were lost, after which a key may run again.", "runner", "lost")
+	i.losses = m.counter("weir_idempotency_losses_total", "Leases, results and a store's records that were lost, after which a key may run again.", "runner", "lost")
 	i.wait = m.histogram("weir_idempotency_wait_seconds", "Time that duplicates waited for the first run, of those that waited.", waitBuckets(), "runner")
 	i.names.create = func(name string) {
 		for _, outcome := range []idempotency.Outcome{
@@ -29,6 +29,7 @@ func (m *Observer) initIdempotency() {
 		i.reruns.With(name)
 		i.losses.With(name, "lease")
 		i.losses.With(name, "result")
+		i.losses.With(name, "records")
 		m.store.errors.With("idempotency", name)
 	}
 }
@@ -52,5 +53,7 @@ func (m *Observer) ObserveIdempotency(_ context.Context, e idempotency.Event) {
 		i.losses.With(name, "lease").Inc()
 	case idempotency.KindResultLost:
 		i.losses.With(name, "result").Inc()
+	case idempotency.KindRecordsLost:
+		i.losses.With(name, "records").Inc()
 	}
 }

@@ -33,6 +33,7 @@ type exchange struct {
 
 	status  int // as last judged
 	verdict recorder.Verdict
+	ended   error // why the context had ended, if the handler left no response
 }
 
 // heldKeyOf asks a context for the key that a runner holds for its request.
@@ -55,17 +56,25 @@ func (x *exchange) run(w http.ResponseWriter, r *http.Request) (result string, e
 	x.recorder.Start(w, x, x.handler.cfg.MaxResponseBytes)
 	relay.ServeCopy(x.handler.next, relay.Writer(&x.recorder), &x.request, r)
 	result, x.verdict = x.recorder.Seal(r, x.handler.cfg.ReplayCookies)
+	if x.verdict == recorder.Void {
+		x.ended = context.Cause(x)
+	}
 	return result, verdictErrors[x.verdict]
 }
 
 // finish sends the response once the Runner has settled, or says why there is none.
-func (x *exchange) finish(result string) error {
-	if x.verdict == recorder.Void {
+func (x *exchange) finish(result string, err error) error {
+	if x.verdict == recorder.Void || x.verdict == recorder.Keep && err != nil {
 		x.recorder.Discard()
-		if x.atMostOnce() {
+		switch {
+		case x.verdict == recorder.Keep:
+			return err
+		case x.ended == nil:
+			return recorder.ErrNotWhole
+		case x.atMostOnce():
 			return idempotency.ErrUnknown
 		}
-		return context.Cause(x)
+		return x.ended
 	}
 	if x.verdict == recorder.Refuse && x.status/100 == 3 {
 		x.record(redirectOf(x.req), result, nil)
@@ -94,7 +103,14 @@ func (x *exchange) atMostOnce() bool {
 // Judge implements recorder.Work.
 func (x *exchange) Judge(status int, h http.Header) recorder.Verdict {
 	x.status = status
-	switch outcome := x.handler.cfg.Outcome(status, h); {
+	outcome := x.handler.cfg.Outcome(status, h)
+	switch {
+	case status >= 500 || outcome != idempotency.OutcomeCompleted:
+		x.SetWrites(work.WritesUndone)
+	case status < 400:
+		x.SetWrites(work.WritesNeeded)
+	}
+	switch {
 	case outcome == idempotency.OutcomeRefused,
 		status/100 == 4 && x.body.Broken.Load(): // it is about an upload that broke off, not about the request
 		return recorder.Refuse

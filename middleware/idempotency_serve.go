@@ -65,6 +65,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 	if req.Fingerprint, err = body.Sum(r, h.cfg.Fingerprint); err != nil {
 		return fmt.Errorf("taking the fingerprint: %w", err)
 	}
+	req.Size = body.Size()
 
 	var x *exchange
 	result, err := h.runner.Do(r.Context(), req, func(ctx context.Context) (string, error) {
@@ -72,7 +73,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 		return x.run(w, r)
 	})
 	if x != nil {
-		err = x.finish(result.Value)
+		err = x.finish(result.Value, err)
 	} else {
 		err = h.replay(w, r, req, result, err, body.Doubtful)
 	}
@@ -114,6 +115,9 @@ func (h *idempotentHandler) replay(w http.ResponseWriter, r *http.Request, req i
 // runRefusal turns the Runner's reasons into refusals, and leaves other errors as they are.
 func runRefusal(w http.ResponseWriter, err error) error {
 	switch {
+	case errors.Is(err, idempotency.ErrNotCommitted):
+		return &Error{Status: http.StatusInternalServerError, Code: "idempotency_commit_failed",
+			Message: "The server could not confirm the request's changes. Retry with the same key."}
 	case errors.Is(err, idempotency.ErrMismatch):
 		return &Error{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused",
 			Message: "This key was first used with another request. Use a new key for a new request."}

@@ -96,6 +96,9 @@ func fromServer(body io.Reader) bool {
 	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "net/http"
 }
 
+// Size returns the bytes that have been kept.
+func (b *Body) Size() int64 { return int64(b.kept.Len()) }
+
 // Read gives the handler what the fingerprint read, and then the rest.
 func (b *Body) Read(p []byte) (int, error) {
 	b.mu.Lock()

@@ -11,6 +11,9 @@ import (
 
 // Hijack implements http.Hijacker.
 func (rec *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if !rec.work.Expose() {
+		return nil, nil, ErrNotWhole
+	}
 	if rec.status != 0 { // net/http sends what was written before it lets go
 		rec.stream()
 		writeBody(rec.w, rec.tail)

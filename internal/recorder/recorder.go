@@ -7,10 +7,13 @@
 //	holding → streaming  Flush, or a body too large to keep: from then on, all is
 //	                     sent but the last byte of a declared length
 //	holding → hijacked   Hijack; from streaming too
+//	holding → spoilt     a body too large to keep, while it must wait for a commit
 //	holding → silent     Seal, if the handler wrote nothing: that means 200, unless
 //	                     a framework has yet to write the handler's error
 //	silent  → late       it does: nothing is kept, and all is sent
 //	others  → over       Finish sends what was held, or Discard drops it
+//
+// Once the handler has begun the record's transaction, nothing is sent before Finish.
 package recorder
 
 import (
@@ -24,6 +27,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/work"
 )
 
 type state uint8
@@ -32,20 +36,26 @@ const (
 	holding state = iota
 	streaming
 	hijacked
+	spoilt
 	silent
 	late
 	over
 )
 
-var errOver = errors.New("the response was written to after its handler had returned")
+var (
+	errOver = errors.New("the response was written to after its handler had returned")
+
+	// ErrNotWhole says that a response could not be kept whole, and so was not committed.
+	ErrNotWhole = errors.New("a handler that uses the record's transaction must write a whole response " +
+		"of at most IdempotencyConfig.MaxResponseBytes before its context ends, and cannot hijack")
+)
 
 // Work is the attempt whose response is recorded. Its context is the handler's.
 type Work interface {
 	context.Context
+	work.Control
 	// Judge says what a response with this status and header leaves behind.
 	Judge(status int, h http.Header) Verdict
-	// IfCutShort is that of work.Control.
-	IfCutShort(result string)
 	// Amend is told that a handler that seemed to mean 200 has another response.
 	Amend(status int, h http.Header)
 }
@@ -76,8 +86,8 @@ type Recorder struct {
 }
 
 // Start readies rec, which must not be copied afterwards.
-func (rec *Recorder) Start(w http.ResponseWriter, work Work, limit int64) {
-	rec.w, rec.work, rec.limit, rec.declared = w, work, limit, -1
+func (rec *Recorder) Start(w http.ResponseWriter, attempt Work, limit int64) {
+	rec.w, rec.work, rec.limit, rec.declared = w, attempt, limit, -1
 	rec.outer = appendHeader(rec.room[:0], w.Header())
 }
 
@@ -122,6 +132,9 @@ func (rec *Recorder) amend(status int) {
 // hint sends a 1xx. An outer wrapper may take it for the final header, and add
 // Content-Encoding, say. That is set aside, so as not to be kept as the handler's.
 func (rec *Recorder) hint(status int) {
+	if !rec.work.Expose() {
+		return
+	}
 	before := appendHeader(nil, rec.w.Header())
 	rec.work.IfCutShort(NotKept(status))
 	rec.w.WriteHeader(status)
@@ -148,6 +161,9 @@ func (rec *Recorder) Write(p []byte) (int, error) {
 		return rec.w.Write(p)
 	case rec.written <= rec.limit:
 		rec.keep(p)
+	case !rec.work.Expose():
+		rec.state = spoilt
+		return 0, ErrNotWhole
 	case rec.state == holding:
 		sniffed := min(n, 512)
 		rec.keep(p[:sniffed])
@@ -189,6 +205,7 @@ func (rec *Recorder) admit(n int) error {
 }
 
 func (rec *Recorder) keep(p []byte) {
+	rec.work.Grow(int64(rec.kept.Len() + len(p)))
 	if rec.kept.Len() == 0 { // most bodies come in one write, and then this is the only copy
 		rec.kept.Grow(len(p) + rec.header.storedSize())
 		rec.kept.WriteByte(version)
@@ -208,6 +225,9 @@ func (rec *Recorder) FlushError() error {
 		return err
 	}
 	if rec.status >= 200 && (rec.bodyless() || rec.declared == 0) { // the header is the end
+		return nil
+	}
+	if !rec.work.Expose() {
 		return nil
 	}
 	rec.stream()

@@ -25,21 +25,28 @@ func (rec *Recorder) Seal(r *http.Request, cookies bool) (result string, v Verdi
 	switch {
 	case rec.state == hijacked:
 		return bare(kindHijacked, cmp.Or(rec.status, rec.conn.status())), Keep
-	case rec.status == 0 && ended:
+	case rec.state == spoilt, rec.status == 0 && ended:
 		return "", Void
 	case rec.status == 0:
 		rec.WriteHeader(http.StatusOK)
-		rec.state = silent
+		if rec.work.Expose() { // or else the commit makes it 200 for good
+			rec.state = silent
+		}
 	}
 	rec.fixContentType()
 	v = rec.work.Judge(rec.status, rec.w.Header())
 	noBody := rec.bodyless() || r.Method == http.MethodHead
+	short := rec.written < rec.declared && !noBody
+	// The handler may have stopped for its context, and nothing shows whether it did.
+	inDoubt := ended && rec.early && rec.declared < 0 && !noBody
 	switch {
-	case v == Keep && rec.written < rec.declared && !noBody:
+	case v == Keep && (short || inDoubt) && !rec.work.Expose():
+		return "", Void
+	case v == Keep && short:
 		return "", Fail
 	case rec.written > rec.limit:
 		return bare(kindTooLarge, rec.status), v
-	case ended && rec.early && rec.declared < 0 && !noBody: // the handler may have stopped for that, and nothing shows whether it did
+	case inDoubt:
 		return NotKept(rec.status), v
 	}
 	s := stored{kind: kindWhole, status: rec.status}

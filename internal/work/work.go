@@ -6,11 +6,33 @@ import "context"
 
 // Control is one running attempt. Only the work's goroutine may call it.
 type Control interface {
+	// Expose asks to let part of the result leave before it is saved. False means
+	// that the work has begun the record's transaction, so all must wait for the
+	// commit. After true it cannot begin one.
+	Expose() bool
+
 	// IfCutShort names the result to keep if the work fails after its context has
 	// ended, or outlives MaxRun. It is for work that waits on a client, who could
 	// otherwise bring about a second run. An empty result takes that back.
 	IfCutShort(result string)
+
+	// Grow says that the result is about to be size bytes long. While memory is
+	// short, it waits for the results that are on their way to the store.
+	Grow(size int64)
+
+	// SetWrites says what the result needs of the record's transaction.
+	SetWrites(Writes)
 }
+
+// Writes is what a result that is kept needs of the work's transaction, if it began one.
+type Writes uint8
+
+// A statement that failed undoes the transaction, which only WritesNeeded minds.
+const (
+	WritesWanted Writes = iota // commit them if they stand
+	WritesNeeded               // the result reports a success, which is false without them
+	WritesUndone               // the result reports a failure
+)
 
 // Key is the context key of the innermost attempt's Control.
 type Key struct{}

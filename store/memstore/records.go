@@ -13,7 +13,7 @@ var (
 	_ store.RecordWatcher = (*Store)(nil)
 )
 
-var errRecordsFull = fmt.Errorf("memstore: Config.MaxRecordBytes is reached: %w: %w", store.ErrRecordsFull, store.ErrNotApplied)
+var errRecordsFull = fmt.Errorf("memstore: Config.MaxRecordBytes is reached, or this scope's share of it: %w: %w", store.ErrRecordsFull, store.ErrNotApplied)
 
 // RecordStats describes a Store's idempotency records.
 type RecordStats struct {
@@ -45,7 +45,7 @@ func (s *Store) ClaimRecord(ctx context.Context, c store.RecordClaim) (store.Rec
 	t := s.records
 	now := t.lock()
 	r := t.find(c.Key, now)
-	if r == nil && t.bytes+recordOverhead > t.maxBytes {
+	if r == nil && !t.room.Admits(c.Scope, recordOverhead) {
 		t.refused++
 		tell := now >= t.quietUntil
 		if tell {
@@ -53,15 +53,15 @@ func (s *Store) ClaimRecord(ctx context.Context, c store.RecordClaim) (store.Rec
 		}
 		t.mu.Unlock()
 		if tell {
-			t.log.ErrorContext(ctx, "memstore: refusing new idempotency keys until records expire; raise Config.MaxRecordBytes or shorten the TTL",
-				"max_record_bytes", t.maxBytes)
+			t.log.ErrorContext(ctx, "memstore: refusing new idempotency keys, of one scope or of all, until records expire; raise Config.MaxRecordBytes or shorten the TTL",
+				"max_record_bytes", t.room.Size)
 		}
 		return store.Record{}, errRecordsFull
 	}
 	defer t.mu.Unlock()
 	switch {
 	case r == nil:
-		r = &record{key: c.Key, fingerprint: c.Fingerprint, owner: c.Owner, attempts: 1, state: store.RecordRunning}
+		r = &record{key: c.Key, fingerprint: c.Fingerprint, owner: c.Owner, scope: c.Scope, attempts: 1, state: store.RecordRunning}
 		r.leaseEnds, r.expires = now+c.Lease, now+c.Lease+c.TTL
 		t.add(r)
 	case r.fingerprint != c.Fingerprint:
@@ -107,7 +107,7 @@ func (s *Store) CompleteRecord(_ context.Context, c store.RecordClaim, result st
 		return r.completedBy(c), nil
 	}
 	r.result = result
-	t.bytes += int64(len(result))
+	t.count(r, len(result))
 	t.move(r, store.RecordDone, c, now)
 	return true, nil
 }
@@ -178,6 +178,7 @@ type record struct {
 	key         store.RecordKey
 	fingerprint [32]byte
 	owner       [16]byte
+	scope       uint64
 	state       store.RecordState
 	attempts    int
 	leaseEnds   time.Duration

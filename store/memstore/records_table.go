@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/shares"
 	"github.com/weir/weir/internal/watch"
 	"github.com/weir/weir/store"
 )
@@ -25,7 +26,6 @@ const (
 // A recordTable holds records by key and in order of expiry.
 type recordTable struct {
 	now      func() time.Duration
-	maxBytes int64
 	log      *slog.Logger
 	watchers watch.Set[store.RecordKey]
 
@@ -35,6 +35,7 @@ type recordTable struct {
 	index      [64]recordIndex
 	queue      recordQueue
 	bytes      int64
+	room       shares.Room
 	latest     time.Duration // no record expires after it
 	refused    int64
 	quietUntil time.Duration // before it, the log is not told again of a full store
@@ -46,7 +47,7 @@ type recordIndex struct {
 }
 
 func newRecordTable(cfg Config) *recordTable {
-	t := &recordTable{maxBytes: cfg.MaxRecordBytes, log: cfg.Logger, quietUntil: math.MinInt64}
+	t := &recordTable{room: shares.Room{Size: cfg.MaxRecordBytes}, log: cfg.Logger, quietUntil: math.MinInt64}
 	if cfg.Now == nil {
 		start := time.Now()
 		t.now = func() time.Duration { return time.Since(start) }
@@ -64,7 +65,7 @@ func (t *recordTable) lock() time.Duration {
 	now := t.now()
 	if t.due(now) && t.latest <= now {
 		clear(t.index[:])
-		t.queue, t.bytes = nil, 0
+		t.queue, t.bytes, t.room = nil, 0, shares.Room{Size: t.room.Size}
 	}
 	for n := 0; n < recordsPerSweep && t.due(now); n++ {
 		t.remove(t.queue[0])
@@ -90,6 +91,11 @@ func (t *recordTable) find(key store.RecordKey, now time.Duration) *record {
 	return r
 }
 
+func (t *recordTable) count(r *record, bytes int) {
+	t.bytes += int64(bytes)
+	t.room.Add(r.scope, int64(bytes))
+}
+
 func (t *recordTable) add(r *record) {
 	part := t.part(r.key)
 	if part.records == nil {
@@ -98,7 +104,7 @@ func (t *recordTable) add(r *record) {
 	part.records[r.key] = r
 	part.peak = max(part.peak, len(part.records))
 	heap.Push(&t.queue, r)
-	t.bytes += recordOverhead
+	t.count(r, recordOverhead)
 	t.latest = max(t.latest, r.expires)
 }
 
@@ -117,7 +123,7 @@ func (t *recordTable) move(r *record, state store.RecordState, c store.RecordCla
 
 func (t *recordTable) remove(r *record) {
 	const small = 64 // not worth a copy
-	t.bytes -= recordOverhead + int64(len(r.result))
+	t.count(r, -recordOverhead-len(r.result))
 	heap.Remove(&t.queue, r.index)
 	if cap(t.queue) > small && len(t.queue) < cap(t.queue)/4 {
 		t.queue = slices.Clone(t.queue)

@@ -14,8 +14,8 @@ type Config struct {
 	MaxKeys int
 
 	// MaxRecordBytes bounds the memory of idempotency records. No record is
-	// dropped before its TTL: a full store refuses new claims. Zero or less
-	// means 256 MiB.
+	// dropped before its TTL: a full store refuses new claims. One scope may
+	// take three quarters of what the others leave. Zero or less means 256 MiB.
 	MaxRecordBytes int64
 
 	// Now is the store's clock. It must be safe for concurrent use, and must
