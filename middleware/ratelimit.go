@@ -23,6 +23,11 @@ type RateLimitConfig struct {
 	// KeyFunc's are. Nil means 1.
 	Cost func(*http.Request) (int64, error)
 
+	// Also lists up to 15 more charges, such as an organisation's beside its user's.
+	// A request makes all of them or none, and the headers show the tightest. The
+	// fields below apply to each. Nil means none.
+	Also []Charge
+
 	// Skip exempts a request, which is not counted and gets no headers.
 	// [IsPreflight] is one. Nil means that none is exempt.
 	Skip func(*http.Request) bool
@@ -64,6 +69,21 @@ type RateLimitConfig struct {
 	_ [0]func()
 }
 
+// A Charge is a further allowance that [RateLimit] spends. Key, Cost and ShowKey
+// are as in [RateLimitConfig].
+type Charge struct {
+	Limiter *ratelimit.Limiter
+	Key     KeyFunc
+	Cost    func(*http.Request) (int64, error)
+	ShowKey bool
+
+	// Skip exempts a request from this charge alone, such as that of a user with
+	// no organisation. Nil means that none is exempt.
+	Skip func(*http.Request) bool
+
+	_ [0]func()
+}
+
 // LimitByIP limits each client IP address, counting in this process. It trusts
 // no proxy; behind one, use [RateLimit] with [ByIP]. It panics if there is no
 // limit or one is invalid.
@@ -80,13 +100,20 @@ func LimitByIP(limits ...ratelimit.Limit) func(http.Handler) http.Handler {
 //
 // Wrappers can be stacked: the client sees the tightest limit, and on a 429 the
 // one that refused. A request that an inner wrapper refuses has still been
-// charged by the outer ones.
+// charged by the outer ones, unless it found no slot at a [Concurrency]. To
+// charge several keys all or none, use Also.
 //
-// RateLimit panics if limiter is nil or MaxWait is negative.
+// RateLimit panics if a Limiter is nil or MaxWait is negative.
 func RateLimit(limiter *ratelimit.Limiter, cfg RateLimitConfig) func(http.Handler) http.Handler {
 	gate := cfg.gate("RateLimit", limiter)
-	if cfg.Key == nil {
-		cfg.Key = ByIP(IPConfig{Logger: cfg.Logger})
+	list := append([]Charge{{Limiter: limiter, Key: cfg.Key, Cost: cfg.Cost, ShowKey: cfg.ShowKey}}, cfg.Also...)
+	if len(list) > 16 || slices.ContainsFunc(list, func(c Charge) bool { return c.Limiter == nil }) {
+		panic("middleware.RateLimit: RateLimitConfig.Also takes up to 15 charges, each with a Limiter from ratelimit.New")
+	}
+	for i := range list {
+		if list[i].Key == nil {
+			list[i].Key = ByIP(IPConfig{Logger: cfg.Logger})
+		}
 	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -94,15 +121,27 @@ func RateLimit(limiter *ratelimit.Limiter, cfg RateLimitConfig) func(http.Handle
 				next.ServeHTTP(w, r)
 				return
 			}
-			var charges [1]admit.Charge
-			c := &charges[0]
-			c.Limiter, c.Shadow, c.MaxWait, c.Counts, c.ShowKey = limiter, cfg.Shadow, cfg.MaxWait, cfg.CountStatus, cfg.ShowKey
-			if c.Key, c.Err = cfg.Key(r); c.Key != "" && c.Err == nil && cfg.Cost != nil {
-				c.Cost, c.Err = cfg.Cost(r)
-				c.Free = true
+			charges, n := make([]admit.Charge, 1), 0 // one stays on the stack
+			if len(list) > 1 {
+				charges = make([]admit.Charge, len(list))
 			}
-			gate.Serve(w, r, next, charges[:])
+			for i := range list {
+				if from := &list[i]; from.Skip == nil || !from.Skip(r) {
+					cfg.price(&charges[n], from, r)
+					n++
+				}
+			}
+			gate.Serve(w, r, next, charges[:n])
 		})
+	}
+}
+
+// price works out in c what r spends.
+func (cfg *RateLimitConfig) price(c *admit.Charge, from *Charge, r *http.Request) {
+	c.Limiter, c.ShowKey, c.Shadow, c.MaxWait, c.Counts = from.Limiter, from.ShowKey, cfg.Shadow, cfg.MaxWait, cfg.CountStatus
+	if c.Key, c.Err = from.Key(r); c.Key != "" && c.Err == nil && from.Cost != nil {
+		c.Cost, c.Err = from.Cost(r)
+		c.Free = true
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/waitq"
@@ -25,7 +26,7 @@ const capRetryAfter = time.Second
 //	}
 //	defer slot.Release()
 //
-// A Cap is safe for concurrent use. While no slot is held it owns no goroutine or timer.
+// A Cap is safe for concurrent use. Once the store has every release, it owns no goroutine or timer.
 type Cap struct {
 	store  store.Slots // nil: counts alone decides
 	guard  guard
@@ -37,7 +38,7 @@ type Cap struct {
 	mu     sync.Mutex
 	counts map[string]int // this replica's slots, by key
 	held   map[*holding]struct{}
-	closed bool
+	closed atomic.Bool // written under mu
 }
 
 // A Slot is a Cap's answer. A refusal is a Slot, not an error.
@@ -60,15 +61,15 @@ type Slot struct {
 
 // Release frees the slot, and waits for the store for at most the Cap's Timeout.
 // It does nothing for a refusal, or for a Slot that has been released, through
-// any copy.
+// any copy. If the store misses the release, it is told again in the background.
 func (s Slot) Release() {
 	if s.holding != nil {
-		_ = s.holding.release(s.holding.ctx) // the hooks are told, and the lease runs out
+		_ = s.holding.release(s.holding.ctx) // the hooks are told, and it is tried again
 	}
 }
 
-// Unavailable reports a refusal by OutageRefuse or after Shutdown, which says
-// nothing about the key. Over HTTP it is a 503, not a 429.
+// Unavailable reports a refusal by OutageRefuse, after Shutdown, or because the
+// store was too busy to answer in time. It says nothing about the key. Over HTTP it is a 503, not a 429.
 func (s Slot) Unavailable() bool { return s.unavailable }
 
 // Name returns the Cap's namespace.
@@ -119,6 +120,31 @@ func (r *SlotRequest) Acquire(ctx context.Context) (Slot, error) {
 		err = nil
 	}
 	return a.finish(err)
+}
+
+// Usage returns how many of key's slots are held, across all replicas, and its
+// cap. It takes none. While the store fails it returns an error.
+func (c *Cap) Usage(ctx context.Context, key string) (held, most int, err error) {
+	return (&SlotRequest{Cap: c, Key: key}).Usage(ctx)
+}
+
+// Usage is [Cap.Usage] for r's key and cap.
+func (r *SlotRequest) Usage(ctx context.Context) (held, most int, err error) {
+	c, a := r.Cap, r.begin(ctx)
+	if err := a.findMax(ctx); err != nil {
+		return 0, 0, err
+	}
+	if c.store == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.counts[r.Key], a.max, nil
+	}
+	a.holder = rand.Text() // nobody's, so renewing it changes nothing
+	res, err := a.ask(ctx, c.guard.timeout, &a.call, store.Slots.RenewSlot, 0)
+	if a.emit(CapEvent{Outcome: OutcomePeeked}, a.call); err != nil {
+		return 0, 0, fmt.Errorf("ratelimit: the store failed: %w", err)
+	}
+	return res.InFlight, a.max, nil
 }
 
 // An acquisition is one call of Acquire or Wait.
@@ -175,8 +201,8 @@ func (a *acquisition) try(ctx context.Context) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || c.counts[a.Key] >= most {
-		if a.slot.unavailable = a.slot.unavailable || c.closed; a.max > 0 || c.closed {
+	if c.closed.Load() || c.counts[a.Key] >= most {
+		if a.slot.unavailable = a.slot.unavailable || c.closed.Load(); a.max > 0 || c.closed.Load() {
 			a.slot.RetryAfter = capRetryAfter
 		}
 		return nil
@@ -196,13 +222,14 @@ func (a *acquisition) askStore() (most int) {
 		a.holder = rand.Text()
 	}
 	g := &a.Cap.guard
-	held, err := a.ask(a.ctx, g.timeout, &a.call, store.Slots.AcquireSlot, a.max)
-	a.sent = held || err != nil && (a.sent || !errors.Is(err, store.ErrNotApplied))
-	a.slot.Degraded, a.degraded = err != nil, err != nil
+	res, err := a.ask(a.ctx, g.timeout, &a.call, store.Slots.AcquireSlot, a.max)
+	a.sent = res.Held || err != nil && (a.sent || !errors.Is(err, store.ErrNotApplied))
+	a.degraded = err != nil && !errors.Is(err, store.ErrBusy) // a busy store has the answer, so there is no guessing
+	a.slot.Degraded = a.degraded
 	switch {
-	case held, err != nil && g.onOutage == OutageAllow:
+	case res.Held, a.degraded && g.onOutage == OutageAllow:
 		return Uncapped
-	case err != nil && g.onOutage == OutageLocal:
+	case a.degraded && g.onOutage == OutageLocal:
 		return (a.max-1)/g.replicas() + 1
 	}
 	a.slot.unavailable = err != nil
@@ -217,7 +244,7 @@ func (a *acquisition) finish(err error) (Slot, error) {
 		e.Outcome, e.Err = OutcomeError, err
 	}
 	if a.emit(e, a.call); !a.slot.Allowed && a.sent {
-		go a.holding.withdraw() // the caller has had its Timeout
+		go a.holding.withdraw(time.Now()) // the caller has had its Timeout
 	}
 	return a.slot, err
 }
@@ -225,5 +252,5 @@ func (a *acquisition) finish(err error) (Slot, error) {
 func (c *Cap) isFull(key string, most int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.closed || c.counts[key] >= most
+	return c.closed.Load() || c.counts[key] >= most
 }

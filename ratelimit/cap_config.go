@@ -34,7 +34,7 @@ type CapConfig struct {
 	// cap makes the call fail with ErrNoLimits, and never admits.
 	MaxFor func(ctx context.Context, key string) (int, error)
 
-	// Timeout bounds a store call that a caller waits for. Zero means 50 ms.
+	// Timeout is as in [Config], for the calls that a caller waits for.
 	Timeout time.Duration
 
 	// OnOutage decides when the store fails or times out. Zero means OutageLocal.

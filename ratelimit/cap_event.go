@@ -16,7 +16,7 @@ type CapEvent struct {
 	Name string
 	// Outcome is OutcomeAllowed, OutcomeRefused or OutcomeError, once for each
 	// request. Each OutcomeAllowed is followed by one OutcomeReleased. The others
-	// are OutcomeDelayed, OutcomeRenewed, OutcomeLapsed and OutcomeWithdrawn.
+	// are OutcomeDelayed, OutcomePeeked, OutcomeRenewed, OutcomeLapsed and OutcomeWithdrawn.
 	Outcome Outcome
 	// Max and Degraded are those of the Slot.
 	Max      int

@@ -17,8 +17,9 @@ import (
 
 const (
 	slotLease        = 4 * time.Second
-	slotRenewTimeout = time.Second // nobody waits for a renewal, so it can outlast a short Timeout
-	shutdownReleases = 32          // at once
+	slotRenewTimeout = time.Second            // nobody waits for a renewal, so it can outlast a short Timeout
+	slotRetryEvery   = 100 * time.Millisecond // of a release that the store missed
+	shutdownReleases = 512                    // at once
 )
 
 // A holding is a slot in use.
@@ -47,29 +48,43 @@ type holding struct {
 // A slotStep is a method of store.Slots.
 type slotStep func(store.Slots, context.Context, store.SlotRequest) (store.SlotResult, error)
 
-// ask makes one store call about h, and reports whether the store holds the slot after it.
-func (h *holding) ask(ctx context.Context, timeout time.Duration, call *storeCall, step slotStep, most int) (held bool, err error) {
+// ask makes one store call about h.
+func (h *holding) ask(ctx context.Context, timeout time.Duration, call *storeCall, step slotStep, most int) (res store.SlotResult, err error) {
 	c := h.Cap
-	req := store.SlotRequest{Name: c.guard.name, Key: h.Key, Holder: h.holder, Max: min(most, math.MaxInt32), Lease: slotLease}
-	err = c.guard.call(ctx, h.Key, timeout, call, func(ctx context.Context) error {
-		res, err := step(c.store, ctx, req)
-		held = res.Held && err == nil
+	req := store.SlotRequest{Name: c.guard.name, Key: h.Key, Holder: h.holder, Max: min(most, math.MaxInt32), Lease: slotLease, Timeout: timeout}
+	err = c.guard.call(ctx, h.Key, timeout, call, func(ctx context.Context) (err error) {
+		res, err = step(c.store, ctx, req)
+		res.Held = res.Held && err == nil
+		call.wrote = res.Held
 		return err
 	})
-	return held, err
+	return res, err
 }
 
 // report is ask in the background, where nobody waits and the hooks hear of the call as outcome.
 func (h *holding) report(ctx context.Context, outcome Outcome, step slotStep) (held bool, err error) {
 	var call storeCall
-	if held, err = h.ask(ctx, max(h.Cap.guard.timeout, slotRenewTimeout), &call, step, Uncapped); call.made {
+	res, err := h.ask(ctx, max(h.Cap.guard.timeout, slotRenewTimeout), &call, step, Uncapped)
+	if call.made {
 		h.emit(CapEvent{Outcome: outcome}, call)
 	}
-	return held, err
+	return res.Held, err
 }
 
-// withdraw frees a slot that the store may hold for no request. If that fails, its lease runs out.
-func (h *holding) withdraw() { _, _ = h.report(h.ctx, OutcomeWithdrawn, store.Slots.ReleaseSlot) }
+// withdraw frees a slot that the store may hold for no request since the given time.
+func (h *holding) withdraw(since time.Time) {
+	if _, err := h.report(h.ctx, OutcomeWithdrawn, store.Slots.ReleaseSlot); err != nil {
+		h.withdrawLater(since)
+	}
+}
+
+// withdrawLater tries again until the slot's lease has run out. A call that was
+// stuck on its way can start one late, so it allows for two.
+func (h *holding) withdrawLater(since time.Time) {
+	if time.Since(since) < 2*slotLease && !h.Cap.closed.Load() {
+		time.AfterFunc(slotRetryEvery, func() { h.withdraw(since) })
+	}
+}
 
 func (h *holding) startLease(asked time.Time) {
 	h.mu.Lock()
@@ -91,7 +106,7 @@ func (h *holding) Renew(ctx context.Context) (bool, error) {
 	}
 	held, err = h.report(h.ctx, OutcomeLapsed, store.Slots.AcquireSlot)
 	if !h.maySend() { // the release may have reached the store first
-		h.withdraw()
+		h.withdraw(time.Now())
 	}
 	return held, err
 }
@@ -121,6 +136,9 @@ func (h *holding) release(ctx context.Context) (err error) {
 	if sent {
 		_, err = h.ask(ctx, c.guard.timeout, &call, store.Slots.ReleaseSlot, 0)
 	}
+	if err != nil {
+		h.withdrawLater(time.Now())
+	}
 	c.mu.Lock()
 	delete(c.held, h)
 	if c.counts[h.Key]--; c.counts[h.Key] == 0 {
@@ -138,7 +156,7 @@ func (h *holding) release(ctx context.Context) (err error) {
 // come back when their leases end.
 func (c *Cap) Shutdown(ctx context.Context) error {
 	c.mu.Lock()
-	c.closed = true
+	c.closed.Store(true)
 	held := slices.Collect(maps.Keys(c.held))
 	c.mu.Unlock()
 

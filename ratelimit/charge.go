@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A Charge is one request's claim on one key's allowance. Only Limiter and Key are needed.
+// A Charge is what one request spends of one key's allowance. Only Limiter and Key are needed.
 type Charge struct {
 	Limiter *Limiter
 	Key     string
@@ -20,7 +20,8 @@ type Charge struct {
 	// Limits apply in place of the Limiter's own. Nil means those.
 	Limits []Limit
 	// MaxWait holds the request for up to this long, as [Limiter.WaitN] does,
-	// instead of refusing it. Running out of it is a refusal, not an error.
+	// instead of refusing it. Running out of it is a refusal, not an error. In
+	// [AllowAll], it is that of the first charge to refuse that counts.
 	MaxWait time.Duration
 
 	_ [0]func()
@@ -38,7 +39,9 @@ func (c *Charge) allow(ctx context.Context, d *Decision) error {
 	var call storeCall
 	var err error
 	if c.MaxWait > 0 {
-		err = c.waitAWhile(ctx, d, &call)
+		w := waiter{c: *c}
+		err = w.waitAWhile(ctx)
+		*d, call = w.d, w.call
 	} else {
 		err = c.decide(ctx, d, &call, take)
 	}
@@ -54,7 +57,7 @@ func (c *Charge) Peek(ctx context.Context) (d Decision, err error) {
 		return d, unsupported("peek")
 	}
 	var call storeCall
-	err = c.decide(ctx, &d, &call, peekOnly)
+	err = c.decide(ctx, &d, &call, peek)
 	c.Limiter.emit(ctx, OutcomePeeked, &d, d.cost, &call, err)
 	d.cost = notCharged
 	return d, err

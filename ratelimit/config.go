@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/waitq"
@@ -33,7 +34,8 @@ type Config struct {
 	// makes the call fail with ErrNoLimits, and never admits.
 	LimitsFor func(ctx context.Context, key string) ([]Limit, error)
 
-	// Timeout bounds one store call. Zero means 50 ms.
+	// Timeout is how long the store may be silent before a call has failed. Zero
+	// means the store's own default, such as 200 ms for Redis, or else 50 ms.
 	Timeout time.Duration
 
 	// OnOutage decides when the store fails or times out. Zero means OutageLocal.
@@ -42,6 +44,14 @@ type Config struct {
 	// MaxWaiters bounds the callers that Wait holds for one key. Ten times as many
 	// may wait over all keys. Zero means 1,000.
 	MaxWaiters int
+
+	// Shares are up to 4 percentages of a quota, such as 80 and 100. OnShare hears
+	// when a key has used that much of a fixed or calendar window: once in each
+	// window, on whichever replica decides the key's request, and on that request's
+	// goroutine. What an outage or Settle adds is noticed at the key's next request.
+	// A store's lost reply can lose an event. Nil means none.
+	Shares  []int
+	OnShare func(context.Context, ShareEvent)
 
 	// Hooks are told of every decision and store failure, in this order.
 	Hooks []Hook
@@ -71,13 +81,18 @@ func New(cfg Config) (*Limiter, error) {
 		common.store = cfg.Store
 	}
 	l := &Limiter{store: cfg.Store, features: cfg.Store.LimitFeatures(), limitsFor: cfg.LimitsFor, hooks: slices.Clone(cfg.Hooks)}
+	if err := cfg.checkShares(l.features); err != nil {
+		return nil, fmt.Errorf("ratelimit: Config.%w", err)
+	}
+	l.shares, l.onShare = slices.Compact(slices.Sorted(slices.Values(cfg.Shares))), cfg.OnShare
 	if l.limitsFor == nil {
 		if l.fixed, err = newPlan(l, cmp.Or(cfg.Name, defaultName), l.features, cfg.Limits); err != nil {
 			return nil, fmt.Errorf("ratelimit: Config.Limits: %w", err)
 		}
 	}
-	l.guard.keepsTimeout = l.features.KeepsTimeout
-	l.guard.open(common) // last, since it joins the fleet
+	l.stateless = sync.OnceValues(l.newStatelessPlan)
+	l.guard.probe = func(ctx context.Context, key string) { _, _ = l.glance(ctx, key) } // the guard sees the result
+	l.guard.open(common)                                                                // last, since it joins the fleet
 	bound(&l.lines, cfg.MaxWaiters)
 	if cfg.OnOutage == OutageLocal {
 		l.local = newLocalLimits(&l.guard)
@@ -110,7 +125,7 @@ func check[H ~func(context.Context, E), E any](s settings, hooks []H) error {
 	case s.store != nil && s.name == "":
 		return errors.New(`Name is required with a Store; give each limiter or cap its own, such as "api"`)
 	case s.timeout < 0:
-		return fmt.Errorf("Timeout is negative; leave it zero for %v", defaultTimeout)
+		return errors.New("Timeout is negative; leave it zero for the store's default")
 	case s.onOutage > OutageRefuse:
 		return errors.New("OnOutage is unknown; use OutageLocal, OutageAllow or OutageRefuse")
 	case s.maxWaiters < 0 || s.maxWaiters > mostWaiters:

@@ -1,10 +1,13 @@
 package ratelimit
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
 	"time"
+
+	"github.com/weir/weir/store"
 )
 
 // A Decision is a Limiter's answer. A refusal is a Decision, not an error.
@@ -17,24 +20,31 @@ type Decision struct {
 	Allowed bool
 	// Degraded says that the store failed, and the outage policy decided.
 	Degraded bool
+	// Locked says that the whole key is refused for RetryAfter, whatever it has
+	// left: by a limit's lockout or, if Blocked is set too, by Limiter.Block.
+	Locked, Blocked bool
 
 	source source
 	index  uint8 // of the limit described, in plan.limits
 	shadow bool
+	spared bool // by AllowAll, since another charge was refused
+	repeat bool // of an earlier charge in its AllowAll, which counted the request
 
 	// Remaining is how much more would pass now. It is math.MaxInt64 for an unlimited key.
 	Remaining int64
 	// RetryAfter is, for a refusal, the time until this same request would pass.
 	// It is zero if no wait can help: a count of 0, or a cost above the capacity.
+	// It is zero too where HadRoom reports true.
 	RetryAfter time.Duration
 	// ResetAfter is the time until the allowance is whole again.
 	ResetAfter time.Duration
 
-	at    int64 // the store's clock, in Unix microseconds
-	cost  int64 // what has been charged
-	plan  *plan
-	key   string
-	label string
+	at     int64 // the store's clock, in Unix microseconds
+	cost   int64 // what has been charged
+	plan   *plan
+	key    string
+	label  string
+	passed store.Passed
 }
 
 // A source is who made a decision, and so who can settle it.
@@ -42,7 +52,8 @@ type source uint8
 
 const (
 	uncounted   source = iota // no limit was consulted
-	unavailable               // refused by OutageRefuse
+	pending                   // the store is yet to be asked
+	unavailable               // refused by OutageRefuse, or since the store was too busy
 	impossible                // refused by the limits alone, whatever the state
 	fromStore
 	fromReplica       // by OutageLocal, after a call that the store may have applied
@@ -79,8 +90,13 @@ func (d Decision) ResetAt() time.Time {
 // Key returns the key that d is about. It may be a credential.
 func (d Decision) Key() string { return d.key }
 
-// Unavailable reports a refusal by OutageRefuse, which says nothing about the
-// key. Over HTTP it is a 503, not a 429.
+// HadRoom reports that [AllowAll] refused for another charge's sake, and not for this key's.
+func (d Decision) HadRoom() bool { return d.spared }
+
+func (d *Decision) name(l *Limiter) string { return cmp.Or(d.label, l.guard.name) }
+
+// Unavailable reports a refusal by OutageRefuse, or one made because the store was
+// too busy to answer in time. It says nothing about the key. Over HTTP it is a 503, not a 429.
 func (d Decision) Unavailable() bool { return d.source == unavailable }
 
 // String describes d. It leaves out the key, which may be a credential.

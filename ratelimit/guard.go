@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -12,17 +13,17 @@ import (
 	"github.com/weir/weir/internal/circuit"
 	"github.com/weir/weir/internal/expiring"
 	"github.com/weir/weir/store"
-	"github.com/weir/weir/store/memstore"
 )
 
 const (
 	outageFailures   = 3                      // in a row, before calls skip the store
 	outageProbeEvery = 250 * time.Millisecond // from a failed probe to the next
+	outageSilence    = 20 * time.Millisecond  // of callers leaving unanswered, before the guard probes
 	outageCalm       = time.Second            // without a failure, before stray ones count as over
 	outageRetryAfter = time.Second            // what OutageRefuse tells a caller
 
-	maxFailingShards = 1024
-	shardMemory      = time.Minute // a failing shard that no key has reached for this long is forgotten
+	maxTroubledShards = 1024
+	shardMemory       = time.Minute // a troubled shard that no key has reached for this long is forgotten
 )
 
 var errSkipped = fmt.Errorf("it is failing, and was not called: %w", store.ErrNotApplied)
@@ -30,10 +31,16 @@ var errSkipped = fmt.Errorf("it is failing, and was not called: %w", store.ErrNo
 // A guard makes every store call of a Limiter or a Cap. It bounds each, and keeps
 // them away from the shards that are failing.
 //
+//	healthy → silent    a caller leaves before its answer
+//	silent  → healthy   a call succeeds
+//	silent  → skipped   a probe fails; logged
 //	healthy → failing   a call fails; logged
 //	failing → skipped   outageFailures in a row; only probes go through
-//	skipped → healthy   a probe succeeds; logged
-//	failing → healthy   a call succeeds, outageCalm after the last failure; logged
+//	skipped → failing   a probe succeeds
+//	failing → healthy   that probe, or a call outageCalm after the last failure, writes; logged
+//
+// A caller's deadline may be a client's choice, so running out of it proves
+// nothing. For such callers the guard sends the probe itself, in the background.
 type guard struct {
 	settings
 	fleet        store.Fleet   // nil: one replica
@@ -41,28 +48,43 @@ type guard struct {
 	keepsTimeout bool          // the store bounds its own calls
 	inProcess    bool          // a call is over sooner than the clock can be read
 
-	troubled atomic.Bool // failing is not empty; written under mu
-	mu       sync.Mutex
-	failing  expiring.Map[string, *failingShard]
+	// probe makes a call for key that changes nothing. It is nil where no caller can leave.
+	probe func(ctx context.Context, key string)
+
+	warnedAt    atomic.Int64 // the epoch minute of the last line about a single call
+	anyTroubled atomic.Bool  // written under mu
+	mu          sync.Mutex   // also guards the fields of each shard
+	troubled    expiring.Map[string, *shard]
+	recoveredAt time.Time
 }
 
-type failingShard struct {
+// A shard is a part of the store that is not healthy.
+type shard struct {
+	name        string
 	circuit     *circuit.Circuit
-	lastFailure time.Time
+	silentSince time.Time // zero unless callers have left since the last answer
+	lastFailure time.Time // zero while it is only silent
+	probing     bool
 }
 
 // A storeCall is what the hooks are told of a call to the store.
 type storeCall struct {
-	made bool
-	took time.Duration
-	err  error // nil if the caller left: that is no failure of the store
+	made  bool
+	wrote bool // set by the call itself; a store that refuses writes still answers the rest
+	took  time.Duration
+	err   error // nil if the caller left: that is no failure of the store
 }
 
 func (g *guard) open(s settings) {
-	s.name, s.timeout, s.log = cmp.Or(s.name, defaultName), cmp.Or(s.timeout, defaultTimeout), cmp.Or(s.log, slog.Default())
-	g.settings, g.failing.Max, g.failing.TTL = s, maxFailingShards, shardMemory
+	var features store.LimitFeatures
+	if limiter, ok := s.store.(store.Limiter); ok {
+		features = limiter.LimitFeatures()
+	}
+	s.name, s.log = cmp.Or(s.name, defaultName), cmp.Or(s.log, slog.Default())
+	s.timeout = cmp.Or(s.timeout, features.DefaultTimeout, defaultTimeout)
+	g.settings, g.troubled.Max, g.troubled.TTL = s, maxTroubledShards, shardMemory
 	g.sharded, _ = s.store.(store.Sharded)
-	_, g.inProcess = s.store.(*memstore.Store)
+	g.keepsTimeout, g.inProcess = features.KeepsTimeout, features.KeepsTimeout && features.InProcess
 	if g.fleet, _ = s.store.(store.Fleet); g.fleet != nil {
 		g.fleet.Join(s.name)
 	}
@@ -77,85 +99,158 @@ func (g *guard) replicas() int {
 }
 
 // call runs do within timeout, unless key's shard is being skipped, and describes that in c.
-func (g *guard) call(ctx context.Context, key string, timeout time.Duration, c *storeCall, do func(context.Context) error) error {
-	var shard *failingShard
-	var admission circuit.Admission
-	if g.troubled.Load() {
-		if shard = g.find(key); shard != nil {
-			if admission = shard.circuit.Admit(); !admission.Allowed {
-				return errSkipped
-			}
+func (g *guard) call(ctx context.Context, key string, timeout time.Duration, c *storeCall, do func(context.Context) error) (err error) {
+	var s *shard
+	var ticket circuit.Ticket
+	if g.anyTroubled.Load() {
+		if s, ticket, err = g.admit(ctx, key); err != nil {
+			return err
 		}
 	}
-	bounded, start := ctx, time.Time{}
-	if !g.keepsTimeout {
-		var cancel context.CancelFunc
-		bounded, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
+	if c.made = true; g.inProcess {
+		err = do(ctx)
+	} else {
+		c.took, err = g.timed(ctx, timeout, do)
 	}
-	if !g.inProcess {
-		start = time.Now()
-	}
-	err := do(bounded)
-	if c.made = true; !g.inProcess {
-		c.took = time.Since(start)
-	}
-	switch {
-	case err != nil && ctx.Err() == nil:
-		c.err = err
-		g.fail(ctx, key, admission.Ticket, err)
-	case shard == nil:
-	case err == nil:
-		g.succeed(ctx, key, shard, admission.Ticket)
-	default:
-		shard.circuit.Report(admission.Ticket, circuit.Neutral)
+	if err != nil || s != nil {
+		g.record(ctx, key, s, ticket, c, err)
 	}
 	return err
 }
 
-func (g *guard) shardOf(key string) string {
-	if g.sharded == nil {
-		return ""
+func (g *guard) timed(ctx context.Context, timeout time.Duration, do func(context.Context) error) (time.Duration, error) {
+	if !g.keepsTimeout {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
 	}
-	return g.sharded.Shard(g.name, key)
+	start := time.Now()
+	err := do(ctx)
+	return time.Since(start), err
 }
 
-// find returns key's shard, if that is failing.
-func (g *guard) find(key string) *failingShard {
-	name := g.shardOf(key)
-	g.mu.Lock()
+// admit returns key's shard if that is troubled, or errSkipped.
+func (g *guard) admit(ctx context.Context, key string) (*shard, circuit.Ticket, error) {
+	s := g.lock(key, false)
 	defer g.mu.Unlock()
-	shard, _ := g.failing.Get(name, time.Now())
-	g.troubled.Store(g.failing.Len() > 0)
-	return shard
+	if s == nil {
+		return nil, circuit.Ticket{}, nil
+	}
+	if deadline, ok := ctx.Deadline(); ok && g.probe != nil && time.Until(deadline) < g.timeout && s.circuit.State() != circuit.Closed {
+		if s.circuit.Wait() == 0 {
+			g.startProbe(ctx, key, s)
+		}
+	} else if a := s.circuit.Admit(); a.Allowed {
+		return s, a.Ticket, nil
+	}
+	return nil, circuit.Ticket{}, errSkipped
 }
 
-// fail counts a failure. A call that began while its shard was healthy has the
-// zero ticket, which counts only until the circuit first opens.
-func (g *guard) fail(ctx context.Context, key string, ticket circuit.Ticket, err error) {
-	name, now := g.shardOf(key), time.Now()
-	g.mu.Lock()
-	shard, known := g.failing.Get(name, now)
-	if !known {
-		shard = &failingShard{circuit: circuit.New(circuit.Config{Failures: outageFailures, CoolDown: outageProbeEvery, ProbeTimeout: outageCalm})}
-		g.failing.Set(name, shard, now)
-		g.troubled.Store(true)
+// lock locks mu, and returns key's shard if that is troubled or is to become so.
+func (g *guard) lock(key string, trouble bool) *shard {
+	name := ""
+	if g.sharded != nil {
+		name = g.sharded.Shard(g.name, key)
 	}
-	shard.lastFailure = now
+	g.mu.Lock()
+	now := time.Now()
+	s, known := g.troubled.Get(name, now)
+	if !known && trouble {
+		s = &shard{name: name, circuit: circuit.New(circuit.Config{
+			Failures: outageFailures, CoolDown: outageProbeEvery, ProbeTimeout: max(outageCalm, g.timeout),
+		})}
+		g.troubled.Set(name, s, now)
+	}
+	g.anyTroubled.Store(g.troubled.Len() > 0)
+	return s
+}
+
+// startProbe needs mu held. Its goroutine ends with that one call.
+func (g *guard) startProbe(ctx context.Context, key string, s *shard) {
+	if s.probing || g.probe == nil {
+		return
+	}
+	s.probing = true
+	go func() {
+		g.probe(context.WithoutCancel(ctx), key)
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		s.probing = false
+	}()
+}
+
+// record learns from a call's result. One that began while its shard was healthy
+// has no s and the zero ticket, which counts only until the circuit first opens.
+func (g *guard) record(ctx context.Context, key string, s *shard, ticket circuit.Ticket, c *storeCall, err error) {
+	outcome := circuit.Neutral
+	switch {
+	case err == nil:
+		g.succeed(ctx, key, s, ticket, c.wrote)
+		return
+	case errors.Is(err, store.ErrApart):
+	case ctx.Err() != nil:
+		g.leave(ctx, key, c.took)
+	case errors.Is(err, store.ErrBusy):
+		g.warn(ctx, c, "ratelimit: the store is too busy for some calls, and their requests are refused", err)
+	case errors.Is(err, store.ErrUnreadable):
+		g.warn(ctx, c, "ratelimit: a key cannot be read, and the outage policy decides for it until it is reset or expires", err)
+		outcome = circuit.Success
+	default:
+		c.err = err
+		g.fail(ctx, key, ticket, err)
+		return
+	}
+	if s != nil {
+		s.circuit.Report(ticket, outcome)
+	}
+}
+
+// warn reports the failure of one call that says nothing of its shard, in the log at most once a minute.
+func (g *guard) warn(ctx context.Context, c *storeCall, message string, err error) {
+	c.err = err
+	if now := time.Now().Unix() / 60; g.warnedAt.Swap(now) != now {
+		g.log.WarnContext(ctx, message, "name", g.name, "error", err)
+	}
+}
+
+// leave notes a caller who left after waiting for took.
+func (g *guard) leave(ctx context.Context, key string, took time.Duration) {
+	s := g.lock(key, true)
+	defer g.mu.Unlock()
+	if s.silentSince.IsZero() {
+		s.silentSince = time.Now().Add(-took)
+	}
+	if took > 0 && time.Since(s.silentSince) >= outageSilence {
+		g.startProbe(ctx, key, s)
+	}
+}
+
+func (g *guard) fail(ctx context.Context, key string, ticket circuit.Ticket, err error) {
+	s := g.lock(key, true)
+	first := s.lastFailure.IsZero()
+	s.lastFailure = time.Now()
+	if s.circuit.Report(ticket, circuit.Failure); !s.silentSince.IsZero() && time.Since(s.silentSince) >= g.timeout {
+		s.circuit.Trip() // those who left had met the same failure
+	}
 	g.mu.Unlock()
-	if shard.circuit.Report(ticket, circuit.Failure); !known {
+	if first {
 		g.log.WarnContext(ctx, "ratelimit: the store is failing, and the outage policy decides", "name", g.name, "error", err)
 	}
 }
 
-func (g *guard) succeed(ctx context.Context, key string, shard *failingShard, ticket circuit.Ticket) {
-	closed, name, now := shard.circuit.Report(ticket, circuit.Success).Happened(), g.shardOf(key), time.Now()
-	g.mu.Lock()
-	current, _ := g.failing.Get(name, now)
-	calm := now.Sub(shard.lastFailure) >= outageCalm && shard.circuit.State() == circuit.Closed
-	recovered := current == shard && (closed || calm)
+func (g *guard) succeed(ctx context.Context, key string, s *shard, ticket circuit.Ticket, wrote bool) {
+	current := g.lock(key, false)
+	closed := s.circuit.Report(ticket, circuit.Success).Happened()
+	s.silentSince = time.Time{}
+	// A store that has failed again soon after a recovery is not believed on one probe.
+	trusted := closed && time.Since(g.recoveredAt) >= shardMemory
+	calm := time.Since(s.lastFailure) >= outageCalm && s.circuit.State() == circuit.Closed
+	recovered := current == s && !s.lastFailure.IsZero() && wrote && (trusted || calm)
 	if recovered {
-		g.failing.Delete(name)
+		g.recoveredAt = time.Now()
+	}
+	if recovered || current == s && s.lastFailure.IsZero() {
+		g.troubled.Delete(s.name)
 	}
 	g.mu.Unlock()
 	if recovered {

@@ -125,7 +125,7 @@ func TestRequestsAndTokensAreOneDecision(t *testing.T) {
 		if got := slices.Collect(d.Limits()); !slices.Equal(got, []ratelimit.Limit{requests, tokens}) {
 			t.Errorf("Limits() = %v", got)
 		}
-		if d = spend(t, l, "key", 200, false, 2); d.RetryAfter != 10*time.Second {
+		if d = spend(t, l, "key", 200, false, 100); d.RetryAfter != 10*time.Second {
 			t.Errorf("got %v, want to wait 10s for 100 tokens", d)
 		}
 		if limit, _ := spend(t, l, "key", 100, true, 0).Limit(); limit != tokens {
@@ -161,7 +161,7 @@ func TestLimitsForGivesEachKeyItsPlanAndNeverAdmitsOnAnError(t *testing.T) {
 			}
 		}
 		plans["free"][0].Count = 5 // the same slice, changed in place
-		spend(t, l, "free", 1, true, 4)
+		spend(t, l, "free", 1, true, map[bool]int64{true: 2, false: 4}[st.LimitFeatures().CarriesUsage])
 		plans["free"][0].Count = 2
 		spend(t, l, "free", 1, false, 0)
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/quota"
@@ -19,6 +20,8 @@ type localLimits struct {
 	*guard
 	mu     sync.Mutex // makes a look and the charge that follows it one step
 	memory func() *memstore.Store
+
+	locksUntil atomic.Int64 // the Unix microsecond after which the memory holds no lock
 }
 
 func newLocalLimits(g *guard) *localLimits {
@@ -67,7 +70,12 @@ func (s *localLimits) take(d *Decision, peek bool, failure error) bool {
 		return false
 	}
 
-	if charged && s.fleet != nil {
+	if d.Locked {
+		s.noteLock(d.RetryAfter)
+	} else if limit.Algorithm == SlidingWindow {
+		d.RetryAfter = min(d.RetryAfter, limit.Period) // so small a count fades far more slowly than the whole would
+	}
+	if charged && s.fleet != nil && !errors.Is(failure, store.ErrUnreadable) {
 		debt := store.SettleRequest{Limits: d.plan.set, Key: d.key, Cost: min(d.cost, quota.MaxCount), Requests: 1, UnixMicro: d.at}
 		if errors.Is(failure, store.ErrNotApplied) {
 			d.source = fromReplicaUnsent
@@ -106,10 +114,31 @@ func (s *localLimits) look(set *store.LimitSet, key string) store.TakeResult {
 	return res
 }
 
+func (s *localLimits) block(key string, d time.Duration) {
+	s.noteLock(d)
+	_ = s.memory().Block(context.Background(), store.BlockRequest{Name: s.name, Key: key, For: d})
+}
+
+func (s *localLimits) noteLock(d time.Duration) {
+	until := time.Now().Add(d).UnixMicro()
+	for last := s.locksUntil.Load(); d > 0 && last < until && !s.locksUntil.CompareAndSwap(last, until); {
+		last = s.locksUntil.Load()
+	}
+}
+
+// mirrorLock copies the store's lock on d's key, or lifts one that another replica has lifted.
+func (s *localLimits) mirrorLock(d *Decision) {
+	if d.Locked {
+		s.block(d.key, d.RetryAfter)
+	} else if d.at < s.locksUntil.Load() {
+		s.block(d.key, 0)
+	}
+}
+
 // mirror lowers the memory to what the store says is left of d's limit, so that
-// an outage does not hand a spent key a fresh share.
+// an outage does not hand a spent or locked key a fresh share.
 func (s *localLimits) mirror(d *Decision) {
-	if s.inProcess {
+	if s.mirrorLock(d); d.Locked || d.Remaining > 0 && d.RetryAfter == 0 {
 		return
 	}
 	sh := s.shareOf(d.plan)

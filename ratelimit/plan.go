@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
@@ -46,6 +47,7 @@ type plan struct {
 
 	set     *store.LimitSet   // nil if the plan admits or refuses everything
 	singles []*store.LimitSet // each limit of set alone
+	locks   bool              // a limit has a lockout
 	maxCost int64
 	dearest int // the index of the limit that sets maxCost, or of one whose count is 0
 
@@ -77,6 +79,9 @@ func newPlan(owner *Limiter, name string, features store.LimitFeatures, given []
 		}
 	}
 	set, err := quota.NewSet(name, values...)
+	if err == nil && owner != nil && len(owner.shares) > 0 {
+		set, err = set.WithShares(owner.shares)
+	}
 	if err != nil {
 		return nil, &LimitError{Err: err}
 	}
@@ -92,20 +97,34 @@ func (p *plan) add(limit Limit, features store.LimitFeatures) error {
 	if err := limit.check(); err != nil || limit.unlimited || p.indexOf(limit) >= 0 {
 		return err
 	}
-	switch {
+	switch v := limit.values(); {
 	case limit.Name != "" && slices.ContainsFunc(p.limits, func(other Limit) bool { return other.Name == limit.Name }):
 		return errors.New("another limit has the same name")
 	case !slices.Contains(features.Algorithms, limit.Algorithm):
 		return fmt.Errorf("the store has no %v; it has %v", limit.Algorithm, features.Algorithms)
 	case len(p.limits) > 0 && !features.SeveralLimits:
 		return errors.New("the store decides only one limit for a key; use a Limiter for each")
+	case (v.BillingDay != 0 || v.Zone != "") && !features.Calendar:
+		return errors.New("the store has no calendar months or time zones; use a fixed period in UTC")
+	case v.Lockout != 0 && !features.Lockout:
+		return errors.New("the store has no lockouts; leave that out")
 	}
+	p.locks = p.locks || limit.values().Lockout != 0
 	p.limits = append(p.limits, limit)
 	return nil
 }
 
 func (p *plan) indexOf(limit Limit) int {
 	return slices.IndexFunc(p.limits, func(other Limit) bool { return other.values() == limit.values() })
+}
+
+// newStatelessPlan has a period that nobody uses, so that it takes over no other limit's state.
+func (l *Limiter) newStatelessPlan() (*plan, error) {
+	limit := Limit{Count: 1, Period: 997 * time.Millisecond}
+	if len(l.features.Algorithms) > 0 {
+		limit.Algorithm = l.features.Algorithms[0]
+	}
+	return newPlan(nil, l.guard.name, l.features, []Limit{limit})
 }
 
 // A planCache remembers recent lists of limits. A plan that is pushed out is only prepared again.

@@ -32,8 +32,8 @@ type Refusal struct {
 	Max   int
 	// Wait is what the client was told. Zero means that no wait can help.
 	Wait time.Duration
-	// Locked and Degraded are those of the Decision. Shadow says that the request went on.
-	Locked, Degraded, Shadow bool
+	// Locked, Blocked and Degraded are those of the Decision. Shadow says that the request went on.
+	Locked, Blocked, Degraded, Shadow bool
 	// ShowKey says that the program has declared this kind of key to be no credential.
 	ShowKey bool
 
@@ -68,9 +68,11 @@ func (r *Refusal) ShownKey() string {
 	return strings.ToValidUTF8(key, "\uFFFD")
 }
 
-// Reason names what refused: the limit's Label, or a cap as "3 at once".
+// Reason names what refused: the limit's Label, "blocked", or a cap as "3 at once".
 func (r *Refusal) Reason() string {
-	if r.Limit == (Limit{}) {
+	if r.Blocked {
+		return "blocked"
+	} else if r.Limit == (Limit{}) {
 		return strconv.Itoa(r.Max) + " at once"
 	}
 	return r.Limit.Label()

@@ -3,7 +3,6 @@ package ratelimit
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
@@ -49,14 +48,14 @@ func (l *Limiter) settle(ctx context.Context, d *Decision, cost int64) (err erro
 	change := store.SettleRequest{
 		Limits: d.plan.set, Key: d.key, Cost: max(cost, 0) - min(d.cost, quota.MaxCount), UnixMicro: d.at, Timeout: l.guard.timeout,
 	}
-	if cost == notCharged {
+	if cost == notCharged && !d.repeat {
 		change.Requests = -1
 	}
 	refund := quota.Amount{Cost: -change.Cost, Requests: -change.Requests}
 
 	var call storeCall
 	if d.source == fromStore {
-		err = l.change(context.WithoutCancel(ctx), d.key, &call, func(ctx context.Context) error { return l.store.Settle(ctx, change) })
+		err = l.mustCall(context.WithoutCancel(ctx), d.key, &call, func(ctx context.Context) error { return l.store.Settle(ctx, change) })
 	}
 	switch {
 	case d.source != fromStore:
@@ -76,28 +75,4 @@ func (l *Limiter) settle(ctx context.Context, d *Decision, cost int64) (err erro
 	}
 	l.emit(ctx, OutcomeSettled, d, change.Cost, &call, err)
 	return err
-}
-
-// Reset gives key its whole allowance back, at every limit under the Limiter's name.
-func (l *Limiter) Reset(ctx context.Context, key string) error {
-	if !l.features.Reset {
-		return unsupported("reset")
-	}
-	req := store.ResetRequest{Name: l.guard.name, Key: key, Timeout: l.guard.timeout}
-	if l.local != nil {
-		_ = l.local.memory().Reset(ctx, req) // cannot fail
-	}
-	var call storeCall
-	err := l.change(ctx, key, &call, func(ctx context.Context) error { return l.store.Reset(ctx, req) })
-	l.lines.Nudge(key)
-	l.emit(ctx, OutcomeReset, &Decision{}, 0, &call, err)
-	return err
-}
-
-// change makes a store call that no outage policy can stand in for.
-func (l *Limiter) change(ctx context.Context, key string, call *storeCall, do func(context.Context) error) error {
-	if err := l.guard.call(ctx, key, l.guard.timeout, call, do); err != nil {
-		return fmt.Errorf("ratelimit: the store failed: %w", err)
-	}
-	return nil
 }

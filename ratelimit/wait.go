@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/quota"
@@ -39,31 +40,41 @@ func (l *Limiter) Wait(ctx context.Context, key string) (Decision, error) {
 // WaitN blocks until key is charged cost, or ctx ends: the context is what bounds
 // the wait. On one replica, callers with the same key pass in order of arrival;
 // AllowN does not queue behind them. With a Burst of 1 this is the leaky bucket.
-// A change in the key's limits reaches those who wait within a second.
+// A change in the key's limits reaches those who wait within a second. Waiting
+// starts no lockout, but being turned away with ErrDeadline or ErrQueueFull does.
 //
 // A caller that gets an error has been charged nothing. [ErrDeadline] and
 // [ErrQueueFull] come at once, beside a refusal whose RetryAfter allows for the
 // callers ahead. A count of 0 gives [ErrCostTooHigh]. The other errors are AllowN's.
 func (l *Limiter) WaitN(ctx context.Context, key string, cost int64) (Decision, error) {
 	w := waiter{c: Charge{Limiter: l, Key: key, Cost: cost, Free: true}}
-	err := w.wait(ctx)
+	err := w.giveUp(ctx, w.wait(ctx))
 	l.emit(ctx, outcomeOf(&w.d, err), &w.d, cost, &w.call, err)
 	return w.d, err
 }
 
-// waitAWhile is WaitN within c.MaxWait, where giving up is a refusal and no error.
-func (c *Charge) waitAWhile(ctx context.Context, d *Decision, call *storeCall) error {
-	bounded, cancel := context.WithTimeout(ctx, c.MaxWait)
+// waitAWhile is WaitN within the MaxWait, where giving up is a refusal and no error.
+func (w *waiter) waitAWhile(ctx context.Context) error {
+	bounded, cancel := context.WithTimeout(ctx, w.c.MaxWait)
 	defer cancel()
-	w := waiter{c: *c}
-	err := w.wait(bounded)
-	switch {
+	switch err := w.giveUp(ctx, w.wait(bounded)); {
 	case errors.Is(err, ErrDeadline), errors.Is(err, ErrQueueFull):
-		err = nil
-	case errors.Is(err, context.DeadlineExceeded) && bounded.Err() != nil:
-		err = w.ask(ctx) // it has no decision yet to be answered with
+		return nil
+	case errors.Is(err, context.DeadlineExceeded) && bounded.Err() != nil && ctx.Err() == nil:
+		return w.ask(ctx, take) // it has no decision yet to be answered with
+	default:
+		return err
 	}
-	*d, *call = w.d, w.call
+}
+
+// giveUp makes the end of a wait that was cut short a true refusal, if that starts a lockout.
+func (w *waiter) giveUp(ctx context.Context, err error) error {
+	if !errors.Is(err, ErrDeadline) && !errors.Is(err, ErrQueueFull) || !w.mayLock() {
+		return err
+	}
+	if last := w.ask(context.WithoutCancel(ctx), take); last != nil || w.d.Allowed {
+		return last
+	}
 	return err
 }
 
@@ -73,19 +84,22 @@ type waiter struct {
 	d    Decision
 	seen time.Time // when d was made; zero if this waiter has not asked yet
 	call storeCall // the one behind d, until the hooks have been told
+
+	group  *group // if not nil, it is decided as a whole, and c is its charge at member
+	member int
 }
 
 func (w *waiter) wait(ctx context.Context) error {
 	lines, key := &w.c.Limiter.lines, w.c.Key
-	w.c.begin(&w.d)
-	var current *plan // nil unless there is a line
+	current := w.d.plan // nil unless it has asked, or there is a line
 	var ahead backlog
-	if lines.Visit(key, func(b *backlog) { ahead = *b }); ahead.want.Requests > 0 {
+	if lines.Visit(key, func(b *backlog) { ahead = *b }); current == nil && ahead.want.Requests > 0 {
+		w.c.begin(&w.d)
 		current, _ = w.c.plan(ctx) // ask meets the same error
 	}
 	// With nobody to overtake, or nothing to wait for, there is no need to queue first.
 	if current == nil || !current.needsState(w.d.cost) {
-		if err := w.ask(ctx); err != nil || w.d.Allowed {
+		if err := w.ask(ctx, patient); err != nil || w.d.Allowed {
 			return err
 		}
 		current = w.d.plan
@@ -125,24 +139,47 @@ func (w *waiter) takeTurn(ctx context.Context, place *waitq.Place[backlog]) erro
 			if outlasts(ctx, pause) {
 				return ErrDeadline
 			}
-			w.c.Limiter.emit(ctx, OutcomeDelayed, &w.d, w.d.cost, &w.call, nil)
-			w.call = storeCall{}
+			w.tellDelayed(ctx)
 			_ = place.Sleep(ctx, min(pause, recheckEvery)) // ask returns its error
 		}
-		if err := w.ask(ctx); err != nil || w.d.Allowed {
+		if err := w.ask(ctx, patient); err != nil || w.d.Allowed {
 			return err
 		}
 		w.c.Limiter.lines.Visit(w.c.Key, w.share)
 	}
 }
 
+func (w *waiter) tellDelayed(ctx context.Context) {
+	if w.group == nil {
+		w.c.Limiter.emit(ctx, OutcomeDelayed, &w.d, w.d.cost, &w.call, nil)
+		w.call = storeCall{}
+		return
+	}
+	for i, c := range w.group.charges {
+		c.Limiter.emit(ctx, OutcomeDelayed, &w.group.ds[i], w.group.ds[i].cost, &w.group.calls[i], nil)
+	}
+	clear(w.group.calls)
+}
+
+// mayLock reports whether a refusal of w can start a lockout.
+func (w *waiter) mayLock() bool {
+	locks := func(d Decision) bool { return d.plan != nil && d.plan.locks }
+	return !w.d.Locked && (locks(w.d) || w.group != nil && slices.ContainsFunc(w.group.ds, locks))
+}
+
 // ask makes one decision. Once begun it is seen through, so that a cancellation
 // cannot leave a charge behind.
-func (w *waiter) ask(ctx context.Context) error {
+func (w *waiter) ask(ctx context.Context, how mode) (err error) {
 	if w.c.begin(&w.d); ctx.Err() != nil {
 		return ctx.Err()
 	}
-	err := w.c.decide(ctx, &w.d, &w.call, uninterrupted)
+	if g := w.group; g == nil {
+		err = w.c.decide(ctx, &w.d, &w.call, how)
+	} else {
+		err = g.decide(ctx, how)
+		w.d = g.ds[w.member]
+		w.d.RetryAfter = g.ds[Tightest(g.ds)].RetryAfter
+	}
 	if w.seen = time.Now(); err == nil && w.d.source == impossible {
 		return fmt.Errorf("%w: the count is 0", ErrCostTooHigh)
 	}
@@ -169,7 +206,9 @@ func (b *backlog) add(a quota.Amount, sign int64) {
 // soonest returns a wait before which the last of the line cannot pass.
 func (b *backlog) soonest() time.Duration {
 	d := &b.last
-	if d.source < fromStore {
+	if d.Locked {
+		return d.RetryAfter - time.Since(b.seen)
+	} else if d.source < fromStore {
 		return 0
 	}
 	var micros int64
@@ -190,6 +229,7 @@ func (b *backlog) soonest() time.Duration {
 func (b *backlog) refuse(d *Decision) {
 	last, age := &b.last, time.Since(b.seen)
 	d.plan, d.source, d.index, d.Degraded, d.Remaining = last.plan, last.source, last.index, last.Degraded, last.Remaining
+	d.Locked, d.Blocked = last.Locked, last.Blocked
 	// The margin is for what Soonest rounds down.
 	d.RetryAfter = max(last.RetryAfter-age, b.soonest()+3*time.Microsecond, time.Millisecond)
 	age = min(age, last.ResetAfter).Truncate(time.Microsecond)

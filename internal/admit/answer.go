@@ -19,7 +19,7 @@ import (
 func (g *Gate) Answer(w http.ResponseWriter, r *http.Request, c *Charge, d ratelimit.Decision) bool {
 	c.decision, c.Key = d, d.Key()
 	g.describe(w.Header(), c)
-	stopped := g.stops(r.Context(), c, d.Allowed && c.Err == nil)
+	stopped := (!d.Allowed || c.Err != nil) && g.stops(r.Context(), c)
 	if stopped {
 		g.refuse(w, r, c)
 	}
@@ -88,6 +88,9 @@ func (g *Gate) refuse(w http.ResponseWriter, r *http.Request, c *Charge) {
 		if e.Message = fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", c.slot.Max); e.RetryAfter == 0 {
 			e.Message = forGood(w, "The concurrency limit is 0")
 		}
+	case c.decision.Blocked:
+		e.RetryAfter, e.Limit = c.decision.RetryAfter, "blocked"
+		e.Message = "This client is blocked. Try again after the seconds in Retry-After."
 	case c.decision.RetryAfter > 0:
 		g.bodyFor(&limit).Before(g.Write, w, r, c.decision.RetryAfter)
 		return
