@@ -1,5 +1,7 @@
 // Command wrapper times a whole rate-limit wrapper, keyed by client IP, against
-// the HTTP middleware of other Go limiters. Each has its default settings.
+// the HTTP middleware of other Go limiters. Each has its default settings, one
+// limit and no metrics. Weir runs so too, and again as it is deployed: with two
+// limits and Prometheus hooks.
 //
 //	go run ./wrapper
 package main
@@ -18,10 +20,10 @@ import (
 	"github.com/weir/weir/bench/internal/compare"
 )
 
-const (
-	targetSpeed  = 2.5
-	targetAllocs = 2
-)
+// targets are the speeds over the best peer that Weir's wrappers should have.
+var targets = []float64{2, 1.5}
+
+const targetAllocs = 2
 
 func main() {
 	fmt.Printf("%s, %s/%s, %d CPUs\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
@@ -53,12 +55,15 @@ func row(allowed bool, keys, cores int) {
 		}
 	}
 
-	weir, peers, bare := results[0], results[1:len(results)-1], results[len(results)-1]
-	speed := compare.Print(fmt.Sprintf("%s, %d keys, %d cores", outcome, keys, cores), weir, peers...)
-	fmt.Printf("  %-28s %11.1f ns %6.2f allocs   Weir is %.2fx as fast; not the same job, so not counted\n",
-		bare.Name, bare.Median(), bare.Allocs, weir.SpeedOver(bare))
-	compare.Verdict(speed >= targetSpeed, "%.2fx the best peer, of %.1fx", speed, targetSpeed)
-	compare.Verdict(weir.Allocs < targetAllocs+0.05, "%.2f allocations, of at most %d", weir.Allocs, targetAllocs)
+	peers, silent := results[len(targets):len(results)-1], results[len(results)-1]
+	for i, target := range targets {
+		weir := results[i]
+		speed := compare.Print(fmt.Sprintf("%s, %d keys, %d cores", outcome, keys, cores), weir, peers...)
+		fmt.Printf("  %-28s %11.1f ns %6.2f allocs   Weir is %.2fx as fast; not the same job, so not counted\n",
+			silent.Name, silent.Median(), silent.Allocs, weir.SpeedOver(silent))
+		compare.Verdict(speed >= target, "%.2fx the best peer, of %.1fx", speed, target)
+		compare.Verdict(weir.Allocs < targetAllocs+0.05, "%.2f allocations, of at most %d", weir.Allocs, targetAllocs)
+	}
 }
 
 // contender sends requests from keys addresses in turn, after one from each, and

@@ -20,19 +20,27 @@ import (
 	ululemem "github.com/ulule/limiter/v3/drivers/store/memory"
 	"golang.org/x/time/rate"
 
+	"github.com/weir/weir/metrics/prom"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/ratelimit"
 )
 
 type wrapper = func(http.Handler) http.Handler
 
-// wrappers has Weir first, and last the one that tells the client nothing.
+// wrappers starts with Weir's, in the order of targets, and ends with the one that tells the client nothing.
 var wrappers = []struct {
 	name  string
 	build func(count int, period time.Duration) (w wrapper, stop func())
 }{
-	{"Weir", func(count int, period time.Duration) (wrapper, func()) {
+	{"Weir, bare", func(count int, period time.Duration) (wrapper, func()) {
 		return middleware.LimitByIP(ratelimit.Limit{Count: int64(count), Period: period}), func() {}
+	}},
+	{"Weir, as deployed", func(count int, period time.Duration) (wrapper, func()) {
+		limiter := must(ratelimit.New(ratelimit.Config{
+			Limits: []ratelimit.Limit{ratelimit.PerMinute(1_000_000_000), {Count: int64(count), Period: period}},
+			Hooks:  []ratelimit.Hook{prom.New(prom.Config{}).ObserveLimit},
+		}))
+		return middleware.RateLimit(limiter, middleware.RateLimitConfig{}), func() {}
 	}},
 	{"httprate", func(count int, period time.Duration) (wrapper, func()) {
 		return httprate.LimitByIP(count, period), func() {} //nolint:staticcheck // its replacement adds a second wrapper, and is slower
