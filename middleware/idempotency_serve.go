@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/bridge"
 	"github.com/weir/weir/internal/fingerprint"
 	"github.com/weir/weir/internal/recorder"
 	"github.com/weir/weir/internal/refusal"
@@ -31,7 +32,7 @@ type idempotentHandler struct {
 }
 
 func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !slices.Contains(h.cfg.Methods, r.Method) {
+	if !slices.Contains(h.cfg.Methods, r.Method) || r.Proto == bridge.Stream {
 		h.next.ServeHTTP(w, r)
 		return
 	}
