@@ -11,7 +11,7 @@ import (
 )
 
 type clientMetrics struct {
-	names                                            names
+	names                                            *table[string, string]
 	attempts, retries, stops, failOvers, lastResorts Family[Counter]
 	latency, held                                    Family[Histogram]
 
@@ -28,10 +28,11 @@ func (m *Observer) initClient() {
 	c.lastResorts = m.counter("weir_client_last_resorts_total", "Calls that LastResort answered.", "target")
 	c.latency = m.histogram("weir_client_attempt_duration_seconds", "Time that attempts took, up to the response's headers.", waitBuckets(), "target")
 	c.held = m.histogram("weir_client_hold_seconds", "Time that attempts were held for quota or a slot, of those that were.", waitBuckets(), "target")
-	c.names.create = func(name string) {
+	c.names = byName(func(name string) string {
 		c.retries.With(name)
 		c.stops.With(name, retryclient.ReasonBudgetSpent.String())
-	}
+		return name
+	})
 
 	c.breakers = m.gauge("weir_breakers", "Breakers that are open or half-open. The rest are closed.", "target", "kind", "state")
 	c.changes = m.counter("weir_breaker_changes_total", "Changes of breakers, by the new state.", "target", "kind", "state")
@@ -50,7 +51,7 @@ func (m *Observer) ObserveClient(_ context.Context, e retryclient.Event) {
 	if target == "" {
 		target = m.ifListed(e.Host)
 	}
-	target = c.names.label(target)
+	target = c.names.get(target)
 	switch e.Kind {
 	case retryclient.KindAttempt:
 		c.attempts.With(target, resultOf(e.Status)).Inc()
@@ -72,7 +73,7 @@ func (m *Observer) ObserveClient(_ context.Context, e retryclient.Event) {
 // [Observer.ObserveClient] does, with name as the target.
 func (m *Observer) ObserveRetry(name string) retry.Hook {
 	c := &m.client
-	name = c.names.label(name)
+	name = c.names.get(name)
 	return func(_ context.Context, e retry.Event) {
 		if e.Reason == "" {
 			c.retries.With(name).Inc()

@@ -2,128 +2,151 @@ package metrics
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	"github.com/weir/weir/ratelimit"
 )
 
-// decisions counts the requests of limiters, or of caps.
-type decisions struct{ Family[Counter] }
+// requestEnds are the outcomes of which each request has one.
+func requestEnds() [4]ratelimit.Outcome {
+	return [...]ratelimit.Outcome{ratelimit.OutcomeAllowed, ratelimit.OutcomeRefused, ratelimit.OutcomeError, ratelimit.OutcomeSpared}
+}
 
-func (d decisions) create(name string) {
-	for _, outcome := range []ratelimit.Outcome{ratelimit.OutcomeAllowed, ratelimit.OutcomeRefused, ratelimit.OutcomeError} {
-		d.With(name, outcome.String(), "false", "false")
-		d.With(name, outcome.String(), "false", "true")
+// decisions counts the requests of one limiter or cap, by outcome, shadow and degraded.
+type decisions [4][2][2]func() Counter
+
+func (d *decisions) init(f Family[Counter], name string) {
+	for i, outcome := range requestEnds() {
+		for _, degraded := range []bool{false, true} {
+			for _, shadow := range []bool{false, true} {
+				series := onUse(f, name, outcome.String(), strconv.FormatBool(shadow), strconv.FormatBool(degraded))
+				if d[i][bit(shadow)][bit(degraded)] = series; !shadow && outcome != ratelimit.OutcomeSpared {
+					series()
+				}
+			}
+		}
 	}
 }
 
 // count reports whether outcome ends a request, and counts it if so.
-func (d decisions) count(name string, outcome ratelimit.Outcome, shadow, degraded bool) bool {
-	if outcome != ratelimit.OutcomeAllowed && outcome != ratelimit.OutcomeRefused && outcome != ratelimit.OutcomeError {
-		return false
+func (d *decisions) count(outcome ratelimit.Outcome, shadow, degraded bool) bool {
+	ends := requestEnds()
+	i := slices.Index(ends[:], outcome)
+	if i >= 0 {
+		d[i][bit(shadow)][bit(degraded)]().Inc()
 	}
-	d.With(name, outcome.String(), strconv.FormatBool(shadow), strconv.FormatBool(degraded)).Inc()
-	return true
+	return i >= 0
 }
 
-type limitMetrics struct {
-	names     names
+func bit(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// maxLimits bounds one limiter's labels, since LimitsFor can give each key a limit of its own.
+const maxLimits = 100
+
+type limitSeries struct {
+	name      string
 	decisions decisions
-	delays    Family[Counter]
+	refusals  *table[ratelimit.Limit, *refusalSeries]
+	delays    func() Counter
+	store     storeSeries
+	shares    Family[Counter]
+}
+
+// refusalSeries counts the refusals of one limit, by locked_out and shadow.
+type refusalSeries [2][2]func() Counter
+
+// refuser returns what refused, under the name that the client is told.
+func refuser(e *ratelimit.Event) ratelimit.Limit {
+	switch {
+	case e.Blocked:
+		return ratelimit.Limit{Name: "blocked"}
+	case e.Limit.Period == 0: // none could be consulted
+		return ratelimit.Limit{Name: "unavailable"}
+	}
+	return e.Limit
 }
 
 func (m *Observer) initLimits() {
-	l := &m.limits
-	l.decisions.Family = m.counter("weir_ratelimit_decisions_total", "Requests that a rate limiter decided.",
-		"limiter", "outcome", "shadow", "degraded")
-	l.delays = m.counter("weir_ratelimit_delays_total", "Times that a waiting request was told to wait on.", "limiter")
-	l.names.create = func(name string) {
-		l.decisions.create(name)
-		m.store.errors.With("ratelimit", name)
-	}
+	decided := m.counter("weir_ratelimit_decisions_total", "Requests that a rate limiter decided.", "limiter", "outcome", "shadow", "degraded")
+	refused := m.counter("weir_limit_refusals_total", "Requests that a rate limiter refused, by the limit that did.", "limiter", "limit", "locked_out", "shadow")
+	delays := m.counter("weir_ratelimit_delays_total", "Times that a waiting request was told to wait on.", "limiter")
+	shares := m.counter("weir_ratelimit_shares_total", "Times that a key reached a share of its quota.", "limiter", "percent")
+	m.limits = byName(func(name string) *limitSeries {
+		s := &limitSeries{name: name, delays: onUse(delays, name), store: m.store.of("ratelimit", name), shares: shares}
+		s.decisions.init(decided, name)
+		s.refusals = newTable(maxLimits, ratelimit.Limit.Label, func(limit string) *refusalSeries {
+			r := new(refusalSeries)
+			for i, locked := range []string{"false", "true"} {
+				r[i] = [...]func() Counter{onUse(refused, name, limit, locked, "false"), onUse(refused, name, limit, locked, "true")}
+			}
+			return r
+		})
+		return s
+	})
 }
 
 // ObserveLimit is a [ratelimit.Hook].
 func (m *Observer) ObserveLimit(_ context.Context, e ratelimit.Event) {
-	l := &m.limits
-	name := l.names.label(e.Name)
-	l.decisions.count(name, e.Outcome, e.Shadow, e.Degraded)
-	if e.Outcome == ratelimit.OutcomeDelayed {
-		l.delays.With(name).Inc()
+	s := m.limits.get(e.Name)
+	s.decisions.count(e.Outcome, e.Shadow, e.Degraded)
+	switch e.Outcome {
+	case ratelimit.OutcomeRefused:
+		s.refusals.get(refuser(&e))[bit(e.Locked)][bit(e.Shadow)]().Inc()
+	case ratelimit.OutcomeDelayed:
+		s.delays().Inc()
 	}
-	if e.StoreCalled {
-		m.store.observe("ratelimit", name, e.StoreTime, e.StoreErr)
+	if e.StoreTime > 0 || e.StoreErr != nil { // a store in memory is not timed
+		s.store.observe(e.StoreTime, e.StoreErr)
 	}
 }
 
-type capMetrics struct {
-	names     names
+// ObserveShare is for ratelimit.Config.OnShare, or to be called from it. It leaves the key out.
+func (m *Observer) ObserveShare(_ context.Context, e ratelimit.ShareEvent) {
+	s := m.limits.get(e.Name)
+	s.shares.With(s.name, strconv.Itoa(e.Percent)).Inc()
+}
+
+type capSeries struct {
 	decisions decisions
-	held      Family[Gauge]
-	wait      Family[Histogram]
-	lapses    Family[Counter]
+	held      Gauge
+	wait      func() Histogram
+	lapses    Counter
+	store     storeSeries
 }
 
 func (m *Observer) initCaps() {
-	c := &m.caps
-	c.decisions.Family = m.counter("weir_cap_decisions_total", "Requests that a concurrency cap decided.",
-		"cap", "outcome", "shadow", "degraded")
-	c.held = m.gauge("weir_cap_slots", "Slots that this process holds.", "cap")
-	c.wait = m.histogram("weir_cap_wait_seconds", "Time that requests waited for a slot, of those that waited.", waitBuckets(), "cap")
-	c.lapses = m.counter("weir_cap_lapses_total", "Slots in use that the store no longer had.", "cap")
-	c.names.create = func(name string) {
-		c.decisions.create(name)
-		c.lapses.With(name)
-		m.store.errors.With("cap", name)
-	}
+	decided := m.counter("weir_cap_decisions_total", "Requests that a concurrency cap decided.", "cap", "outcome", "shadow", "degraded")
+	held := m.gauge("weir_cap_slots", "Slots that this process holds.", "cap")
+	wait := m.histogram("weir_cap_wait_seconds", "Time that requests waited for a slot, of those that waited.", waitBuckets(), "cap")
+	lapses := m.counter("weir_cap_lapses_total", "Slots in use that the store no longer had.", "cap")
+	m.caps = byName(func(name string) *capSeries {
+		s := &capSeries{held: held.With(name), wait: onUse(wait, name), lapses: lapses.With(name), store: m.store.of("cap", name)}
+		s.decisions.init(decided, name)
+		return s
+	})
 }
 
 // ObserveCap is a [ratelimit.CapHook].
 func (m *Observer) ObserveCap(_ context.Context, e ratelimit.CapEvent) {
-	c := &m.caps
-	name := c.names.label(e.Name)
-	if c.decisions.count(name, e.Outcome, e.Shadow, e.Degraded) && e.Waited > 0 {
-		c.wait.With(name).Observe(e.Waited.Seconds())
+	s := m.caps.get(e.Name)
+	if s.decisions.count(e.Outcome, e.Shadow, e.Degraded) && e.Waited > 0 {
+		s.wait().Observe(e.Waited.Seconds())
 	}
 	switch e.Outcome {
 	case ratelimit.OutcomeAllowed:
-		c.held.With(name).Inc()
+		s.held.Inc()
 	case ratelimit.OutcomeReleased:
-		c.held.With(name).Dec()
+		s.held.Dec()
 	case ratelimit.OutcomeLapsed:
-		c.lapses.With(name).Inc()
+		s.lapses.Inc()
 	}
-	if e.StoreCalled {
-		m.store.observe("cap", name, e.StoreTime, e.StoreErr)
+	if e.StoreTime > 0 || e.StoreErr != nil {
+		s.store.observe(e.StoreTime, e.StoreErr)
 	}
-}
-
-type policyMetrics struct {
-	names  names
-	events Family[Counter]
-	whole  Family[Gauge]
-}
-
-func (m *Observer) initPolicy() {
-	p := &m.policy
-	p.events = m.counter("weir_policy_events_total", "Loads of a policy file, and requests that the policy itself refused.", "policy", "outcome")
-	p.whole = m.gauge("weir_policy_last_load_successful", "1 if the last read of the policy file found no problem, and 0 if it did.", "policy")
-	p.names.create = func(name string) { p.events.With(name, "unknown_plan") }
-}
-
-// ObservePolicy counts a policy.Event, given its Name and its Outcome's String.
-// It does not take the event itself, so that this package links no YAML.
-func (m *Observer) ObservePolicy(name, outcome string) {
-	p := &m.policy
-	name = p.names.label(name)
-	switch outcome {
-	case "loaded":
-		p.whole.With(name).Set(1)
-	case "partly_loaded", "not_loaded":
-		p.whole.With(name).Set(0)
-	case "killed", "unknown_plan":
-	default:
-		outcome = other
-	}
-	p.events.With(name, outcome).Inc()
 }

@@ -2,8 +2,6 @@ package metrics
 
 import (
 	"slices"
-	"strings"
-	"sync"
 	"time"
 )
 
@@ -14,10 +12,10 @@ type Observer struct {
 	listed  []string
 
 	store       storeMetrics
-	limits      limitMetrics
-	caps        capMetrics
-	idempotency idempotencyMetrics
-	shed        shedMetrics
+	limits      *table[string, *limitSeries]
+	caps        *table[string, *capSeries]
+	idempotency *table[string, *runnerSeries]
+	shed        *table[string, *shedSeries]
 	client      clientMetrics
 	policy      policyMetrics
 	watched     watchList
@@ -52,44 +50,6 @@ func (m *Observer) histogram(name, help string, buckets []float64, labels ...str
 
 func waitBuckets() []float64 { return []float64{.001, .005, .025, .1, .25, .5, 1, 2.5, 10, 60} }
 
-const (
-	other    = "other"
-	maxNames = 1000
-)
-
-// names bounds the values of one label, since a policy file or SetTargets can
-// bring new ones for as long as the process runs.
-type names struct {
-	// create makes a name's series at zero. Without that, increase() would miss
-	// the first of a rare event, which is the one to alert on.
-	create func(label string)
-
-	mu     sync.Mutex // held to add a name
-	labels sync.Map
-	count  int
-}
-
-// label returns name as a label's value, or "other" past maxNames.
-func (n *names) label(name string) string {
-	if label, ok := n.labels.Load(name); ok {
-		return label.(string)
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.count >= maxNames {
-		return other
-	}
-	label := validLabel(name)
-	if _, known := n.labels.LoadOrStore(name, label); !known {
-		n.count++
-		n.create(label)
-	}
-	return label
-}
-
-// validLabel mends text on which the Prometheus client would panic.
-func validLabel(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
-
 type storeMetrics struct {
 	latency Family[Histogram]
 	errors  Family[Counter]
@@ -103,9 +63,18 @@ func (m *Observer) initStore() {
 	}
 }
 
-func (s storeMetrics) observe(component, name string, took time.Duration, err error) {
-	s.latency.With(component, name).Observe(took.Seconds())
+type storeSeries struct {
+	latency Histogram
+	errors  Counter
+}
+
+func (s storeMetrics) of(component, name string) storeSeries {
+	return storeSeries{s.latency.With(component, name), s.errors.With(component, name)}
+}
+
+func (s *storeSeries) observe(took time.Duration, err error) {
+	s.latency.Observe(took.Seconds())
 	if err != nil {
-		s.errors.With(component, name).Inc()
+		s.errors.Inc()
 	}
 }

@@ -67,6 +67,9 @@ func useLimits(ctx context.Context, m *prom.Metrics, st *memstore.Store) {
 	must(limiter.Wait(ctx, secret))
 	cfg.Name, cfg.Store = "down", downStore{st}
 	must(must(ratelimit.New(cfg)).Allow(ctx, secret))
+	cfg.Name, cfg.OnOutage = "closed", ratelimit.OutageRefuse
+	must(must(ratelimit.New(cfg)).Allow(ctx, secret))
+	useQuotas(ctx, m)
 
 	c := must(ratelimit.NewCap(ratelimit.CapConfig{Name: "jobs", Store: st, Max: 1, Hooks: []ratelimit.CapHook{m.ObserveCap}}))
 	slot := must(c.Acquire(ctx, secret))
@@ -75,6 +78,22 @@ func useLimits(ctx context.Context, m *prom.Metrics, st *memstore.Store) {
 	second := must(c.Wait(ctx, secret))
 	context.AfterFunc(ctx, func() { second.Release() })
 	m.ObserveCap(ctx, ratelimit.CapEvent{Name: "jobs", Outcome: ratelimit.OutcomeLapsed})
+}
+
+func useQuotas(ctx context.Context, m *prom.Metrics) {
+	hooks := []ratelimit.Hook{m.ObserveLimit}
+	plan := must(ratelimit.New(ratelimit.Config{
+		Name: "plan", Hooks: hooks, Shares: []int{50}, OnShare: m.ObserveShare,
+		Limits: []ratelimit.Limit{ratelimit.PerSecond(9), {Name: "daily", Count: 2, Period: 24 * time.Hour, Algorithm: ratelimit.FixedWindow}},
+	}))
+	login := must(ratelimit.New(ratelimit.Config{Name: "login", Hooks: hooks, Limits: []ratelimit.Limit{{Name: "tries", Count: 1, Period: time.Minute, Lockout: time.Hour}}}))
+	for range 3 {
+		must(plan.Allow(ctx, secret))
+		must(login.Allow(ctx, secret))
+	}
+	must(ratelimit.AllowAll(ctx, ratelimit.Charge{Limiter: login, Key: "new" + secret}, ratelimit.Charge{Limiter: login, Key: secret}))
+	must(0, plan.Block(ctx, "new"+secret, time.Hour))
+	must(plan.Allow(ctx, "new"+secret))
 }
 
 func useIdempotency(ctx context.Context, m *prom.Metrics, st *memstore.Store) {
@@ -86,6 +105,7 @@ func useIdempotency(ctx context.Context, m *prom.Metrics, st *memstore.Store) {
 	synctest.Wait()
 	must(runner.Do(ctx, req, slow))
 	m.ObserveIdempotency(ctx, idempotency.Event{Name: "pay", Kind: idempotency.KindResultLost})
+	m.ObserveIdempotency(ctx, idempotency.Event{Name: "pay", Kind: idempotency.KindRecordsLost})
 }
 
 type statusByHost map[string]int
@@ -150,6 +170,14 @@ func TestMetricsCountWhatThePackagesDid(t *testing.T) {
 weir_ratelimit_decisions_total{degraded="false",limiter="api",outcome="refused",shadow="true"} 1
 weir_ratelimit_decisions_total{degraded="true",limiter="down",outcome="allowed",shadow="false"} 1
 weir_ratelimit_delays_total{limiter="api"} 1
+weir_ratelimit_decisions_total{degraded="false",limiter="login",outcome="spared",shadow="false"} 1
+weir_limit_refusals_total{limit="1/s",limiter="api",locked_out="false",shadow="true"} 1
+weir_limit_refusals_total{limit="daily",limiter="plan",locked_out="false",shadow="false"} 1
+weir_limit_refusals_total{limit="tries",limiter="login",locked_out="true",shadow="false"} 3
+weir_limit_refusals_total{limit="blocked",limiter="plan",locked_out="true",shadow="false"} 1
+weir_limit_refusals_total{limit="unavailable",limiter="closed",locked_out="false",shadow="false"} 1
+weir_ratelimit_shares_total{limiter="plan",percent="50"} 1
+weir_idempotency_losses_total{lost="records",runner="pay"} 1
 weir_store_errors_total{component="ratelimit",name="api"} 0
 weir_store_errors_total{component="ratelimit",name="down"} 1
 weir_store_call_duration_seconds_count{component="ratelimit",name="down"} 1
@@ -253,6 +281,17 @@ func TestNamesAreBoundedAndAnyTextIsSafe(t *testing.T) {
 	text := scrape(m)
 	if n := strings.Count(text, `outcome="killed"`); n != 1001 || !strings.Contains(text, `{outcome="killed",policy="other"} 501`) {
 		t.Errorf("got %d series, want 1,000 names and the other 501 together", n)
+	}
+}
+
+func TestLimitsOfOneLimiterAreBounded(t *testing.T) {
+	m := prom.New(prom.Config{})
+	for i := range int64(150) {
+		m.ObserveLimit(t.Context(), ratelimit.Event{Name: "api", Outcome: ratelimit.OutcomeRefused, Limit: ratelimit.PerMinute(i)})
+	}
+	text := scrape(m)
+	if n := strings.Count(text, `weir_limit_refusals_total{`); n != 101 || !strings.Contains(text, `limit="other",limiter="api",locked_out="false",shadow="false"} 50`) {
+		t.Errorf("got %d series, want 100 limits and the other 50 together", n)
 	}
 }
 
