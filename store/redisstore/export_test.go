@@ -10,7 +10,7 @@ import (
 // UseStoredClock makes the rate-limit script read the time, in microseconds, from
 // the key "clock" and set no TTL, so that a real Redis can run in virtual time.
 func (s *Store) UseStoredClock() {
-	s.limits.batcher.script = newLimitScript(`
+	s.limits.script = newLimitScript(`
 		local real = redis
 		local clock = real.call('GET', 'clock') + 0
 		local redis = {pcall = real.pcall, call = function(command, key, ...)
@@ -32,7 +32,7 @@ func (s *Store) TakeEach(set *quota.Set, key string, costs ...int64) (admitted [
 	for i, cost := range costs {
 		groups[i] = group{key: s.limitKey(set.Name(), key), step: takeStep(set, cost, 1)}
 	}
-	s.limits.batcher.sendGroups(groups)
+	s.shards.common.sendGroups(groups)
 	for _, g := range groups {
 		admitted, err = append(admitted, g.admitted), errors.Join(err, g.err)
 	}
@@ -47,6 +47,6 @@ func (s *Store) Lease(set *quota.Set, key string, call *credit.Call) (quota.Gran
 
 func (s *Store) runStep(set *quota.Set, key string, st step) answer {
 	groups := []group{{key: s.limitKey(set.Name(), key), step: st}}
-	s.limits.batcher.sendGroups(groups)
+	s.shards.common.sendGroups(groups)
 	return groups[0].answer
 }

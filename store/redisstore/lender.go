@@ -21,7 +21,7 @@ const maxAccountsPerSlot = 4
 // calls and timers that each asks for. Apart from close, its methods need the
 // slot's lock held.
 type lender struct {
-	batcher *batcher
+	shards  *shards
 	busy    *busyKeys
 	replica string
 
@@ -75,7 +75,7 @@ func (l *lender) note(res *store.TakeResult, slot *busySlot, hash uint64, j *job
 		}
 		a = &account{hash: hash, key: j.key, set: j.set, ended: make(chan struct{})}
 		a.Open(j.set, l.replica+strconv.FormatUint(l.opened.Add(1), 36), slot.demand)
-		a.timer = time.AfterFunc(time.Hour, func() { l.wake(slot, a, nil, answer{}) })
+		a.timer = time.AfterFunc(time.Hour, func() { l.wake(slot, a, nil, nil) })
 		slot.accounts = append(slot.accounts, a)
 	}
 	a.Decided(res.Allowed, res.Remaining, j.x)
@@ -96,7 +96,9 @@ func (s *busySlot) becomesBusy(id uint64, set *quota.Set, now, cost int64) bool 
 // tend makes the call that a asks for, and sets its timer or retires it.
 func (l *lender) tend(slot *busySlot, a *account, now int64) {
 	if call := a.Next(now); call != nil {
-		l.batcher.post(&job{key: a.key, step: leaseStep(a.set, call), then: func(ans answer) { l.wake(slot, a, call, ans) }})
+		j := &job{key: a.key, step: leaseStep(a.set, call)}
+		j.Then = func() { l.wake(slot, a, call, j) }
+		l.shards.of(a.key).limits.Post(j)
 	}
 	if at, live := a.WakeAt(now); live {
 		a.timer.Reset(quota.Duration(at - now))
@@ -108,7 +110,7 @@ func (l *lender) tend(slot *busySlot, a *account, now int64) {
 }
 
 // wake takes the slot's lock itself, on a's timer or with the answer to a call.
-func (l *lender) wake(slot *busySlot, a *account, call *credit.Call, ans answer) {
+func (l *lender) wake(slot *busySlot, a *account, call *credit.Call, j *job) {
 	slot.mu.Lock()
 	defer slot.mu.Unlock()
 	if !slices.Contains(slot.accounts, a) {
@@ -116,10 +118,10 @@ func (l *lender) wake(slot *busySlot, a *account, call *credit.Call, ans answer)
 	}
 	now := l.busy.now()
 	if call != nil {
-		if a.broken = ans.err; ans.err != nil {
+		if a.broken = j.Err; j.Err != nil {
 			a.Failed(call, now)
 		} else {
-			a.Answered(call, ans.now, ans.grant, ans.standings)
+			a.Answered(call, j.now, j.grant, j.standings)
 		}
 	}
 	l.tend(slot, a, now)

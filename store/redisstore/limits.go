@@ -2,9 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/weir/weir/internal/quota"
@@ -13,43 +10,29 @@ import (
 
 var (
 	_ store.Limiter = (*Store)(nil)
-	_ store.Fleet   = (*Store)(nil)
 	_ store.Sharded = (*Store)(nil)
 )
 
-// closeTimeout bounds Close's wait for Redis to take back credit and debts.
-const closeTimeout = 2 * time.Second
-
 // limitState is all that a Store keeps in this process for rate limits.
 type limitState struct {
-	batcher *batcher
-	busy    *busyKeys
-	lender  *lender // nil without LocalFirst
-	debts   *ledger
-	census  *census
+	script *script
+	busy   *busyKeys
+	lender *lender // nil without LocalFirst
 }
 
 func newLimitState(s *Store, cfg Config) *limitState {
-	replica := rand.Text()[:13] // 65 random bits
-	l := &limitState{batcher: newBatcher(s.calls, cfg.Proxied), busy: newBusyKeys()}
+	l := &limitState{script: newLimitScript(clockLua), busy: newBusyKeys()}
 	if cfg.LocalFirst {
-		l.lender = &lender{batcher: l.batcher, busy: l.busy, replica: replica}
+		l.lender = &lender{shards: s.shards, busy: l.busy, replica: s.replica}
 	}
-	l.debts = &ledger{batcher: l.batcher, log: s.log}
-	l.census = newCensus(s, l, replica)
 	return l
 }
 
-func (l *limitState) close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	var err error
-	if l.lender != nil {
-		err = l.lender.close(ctx)
+func (l *limitState) close(ctx context.Context) error {
+	if l.lender == nil {
+		return nil
 	}
-	err = errors.Join(err, l.debts.close(ctx))
-	l.census.close(ctx)
-	return err
+	return l.lender.close(ctx)
 }
 
 // LimitFeatures implements [store.Limiter]. A Store has every feature.
@@ -87,7 +70,7 @@ func (s *Store) takeExactly(ctx context.Context, req store.TakeRequest, key stri
 	if req.Peek {
 		j.y = 0
 	}
-	if err := s.doLimitJob(ctx, j, s.limits.busy.start.Add(quota.Duration(sent)), req.Timeout); err != nil {
+	if err := s.doLimitJob(ctx, j, req.Timeout); err != nil {
 		return store.TakeResult{}, err
 	}
 	res := j.result()
@@ -126,16 +109,16 @@ func (s *Store) Settle(ctx context.Context, req store.SettleRequest) error {
 	set := (*quota.Set)(req.Limits)
 	defer s.forget(set.Space(), req.Key, false)
 	change := quota.Amount{Cost: req.Cost, Requests: req.Requests}
-	return s.doLimitJob(ctx, &job{key: s.limitKey(set.Name(), req.Key), step: settleStep(set, req.UnixMicro, change)}, time.Now(), req.Timeout)
+	return s.doLimitJob(ctx, &job{key: s.limitKey(set.Name(), req.Key), step: settleStep(set, req.UnixMicro, change)}, req.Timeout)
 }
 
 // Reset implements [store.Limiter]. Other replicas may go on refusing the key
 // for 100 ms, and spending credit that they hold for 250 ms.
 func (s *Store) Reset(ctx context.Context, req store.ResetRequest) error {
 	key := s.limitKey(req.Name, req.Key)
-	s.limits.debts.forgive(key)
+	s.fleet.Forgive(key)
 	defer s.forget(quota.Space(req.Name), req.Key, true)
-	return s.doLimitJob(ctx, &job{key: key, step: step{kind: kindReset}}, time.Now(), req.Timeout)
+	return s.doLimitJob(ctx, &job{key: key, step: step{kind: kindReset}}, req.Timeout)
 }
 
 // forget drops the refusal that this replica remembers for a key, and perhaps its credit.
@@ -149,21 +132,9 @@ func (s *Store) forget(space uint64, key string, creditToo bool) {
 	}
 }
 
-// doLimitJob sends any debt on j's key and then j, and waits for j's answer.
-func (s *Store) doLimitJob(ctx context.Context, j *job, began time.Time, timeout time.Duration) error {
-	if s.calls.closed.Load() {
-		return errClosed
-	}
-	if err := ctx.Err(); err != nil {
-		return fmt.Errorf("redisstore: %w: %w", err, store.ErrNotApplied)
-	}
-	s.limits.debts.repay(j.key)
-	lane := s.limits.batcher.laneOf(j.key)
-	b, err := lane.add(true, j)
-	if err != nil {
-		return err
-	}
-	return lane.wait(ctx, b, j, began, timeout)
+// doLimitJob sends j and waits for its answer.
+func (s *Store) doLimitJob(ctx context.Context, j *job, timeout time.Duration) error {
+	return do(ctx, s, s.shards.of(j.key).limits, j, timeout)
 }
 
 func (s *Store) limitKey(name, key string) string { return s.key("l", name, key) }
@@ -171,8 +142,8 @@ func (s *Store) limitKey(name, key string) string { return s.key("l", name, key)
 // Shard implements [store.Sharded]. It returns the address of the key's master
 // on a Cluster or Ring, and "" otherwise.
 func (s *Store) Shard(name, key string) string {
-	if s.limits.batcher.nodeOf == nil {
+	if s.shards.nodeOf == nil {
 		return ""
 	}
-	return s.limits.batcher.laneOf(s.limitKey(name, key)).name
+	return s.shards.of(s.limitKey(name, key)).addr
 }

@@ -6,12 +6,11 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/weir/weir/internal/batch"
 	"github.com/weir/weir/store"
 )
 
@@ -24,123 +23,187 @@ var (
 //go:embed records.lua
 var recordsSource string
 
-var errRecordsOnRing = fmt.Errorf("redisstore: a redis.Ring moves keys when a shard is slow, which would lose idempotency records; "+
-	"use a Client, a ClusterClient or a failover client: %w", store.ErrNotApplied)
+var recordsScript = newScript(recordsSource)
 
-// recordState is what a Store keeps in this process for records.
-type recordState struct {
-	script   script
-	listener *recordListener
+// bulkBytes is the size from which a result is saved by the bulk lane.
+const bulkBytes = 16 << 10
 
-	nextPolicyCheck atomic.Int64 // Unix seconds
-	warned          atomic.Bool  // of the eviction policy
+// What records.lua replies in place of a result.
+const (
+	replyUnreadable = -1
+	replyFull       = -2
+)
+
+// A recordOp is one operation of records.lua.
+type recordOp struct {
+	op
+	claimTTL time.Duration // zero unless it is a claim
+	seen     sighting      // of its server, just after a claim
 }
 
-func newRecordState(s *Store) *recordState {
-	return &recordState{script: newScript(recordsSource), listener: newRecordListener(s)}
-}
-
-func (r *recordState) close() error {
-	r.listener.close()
-	return nil
-}
-
-// CheckRecords implements [store.RecordChecker]. It refuses a [redis.Ring].
+// CheckRecords implements [store.RecordChecker]. It refuses a [redis.Ring] and a
+// [redis.MultiDBClient].
 func (s *Store) CheckRecords() error {
-	if _, ring := s.client.(*redis.Ring); ring {
-		return errRecordsOnRing
+	var why string
+	switch s.client.(type) {
+	case *redis.Ring:
+		why = "a redis.Ring moves keys when a shard is slow"
+	case *redis.MultiDBClient:
+		why = "a redis.MultiDBClient moves to another database when one fails"
+	default:
+		return nil
 	}
-	return nil
+	return fmt.Errorf("redisstore: %s, which would lose idempotency records; use a Client, a ClusterClient or a failover client: %w", why, store.ErrNotApplied)
 }
 
 // ClaimRecord implements [store.Records].
 func (s *Store) ClaimRecord(ctx context.Context, c store.RecordClaim) (store.Record, error) {
-	// The policy rides on a claim once a minute: it can change, and each shard has its own.
-	now := time.Now().Unix()
-	ask := !s.records.warned.Load() && now >= s.records.nextPolicyCheck.Load()
-	record, policy, err := readRecord(s.onRecord(ctx, "claim", c, c.AtMostOnce, ask))
-	if ask && err == nil {
-		s.records.nextPolicyCheck.Store(now + 60)
+	record, seen, err := s.readRecord(ctx, "claim", c)
+	if err != nil {
+		return store.Record{}, err
 	}
-	if policy != "" && policy != "noeviction" && !s.records.warned.Swap(true) {
-		s.log.WarnContext(ctx, "redisstore: Redis may evict idempotency records, and a retry would then run again; set maxmemory-policy to noeviction",
-			"maxmemory_policy", policy)
+	// What is known of the server came with the claim, so one that it must not have is undone.
+	if risk := seen.risk(c); risk != nil && record.State != store.RecordUnknown {
+		if record.Granted {
+			if _, err := s.ReleaseRecord(ctx, c); err != nil {
+				return store.Record{}, risk
+			}
+		}
+		return store.Record{}, fmt.Errorf("%w: %w", risk, store.ErrNotApplied)
 	}
-	return record, err
+	record.LostAt = seen.lostAt
+	return record, nil
 }
 
 // RenewRecord implements [store.Records].
 func (s *Store) RenewRecord(ctx context.Context, c store.RecordClaim) (bool, error) {
-	return s.onRecord(ctx, "renew", c).Bool()
+	return s.writeRecord(ctx, "renew", c, "")
 }
 
 // CompleteRecord implements [store.Records].
 func (s *Store) CompleteRecord(ctx context.Context, c store.RecordClaim, result string) (bool, error) {
-	return s.onRecord(ctx, "complete", c, result).Bool()
+	return s.writeRecord(ctx, "complete", c, result)
 }
 
 // FailRecord implements [store.Records].
 func (s *Store) FailRecord(ctx context.Context, c store.RecordClaim) (bool, error) {
-	return s.onRecord(ctx, "fail", c).Bool()
+	return s.writeRecord(ctx, "fail", c, "")
 }
 
 // ReleaseRecord implements [store.Records].
 func (s *Store) ReleaseRecord(ctx context.Context, c store.RecordClaim) (bool, error) {
-	return s.onRecord(ctx, "release", c).Bool()
+	return s.writeRecord(ctx, "release", c, "")
 }
 
 // LookupRecord implements [store.Records].
 func (s *Store) LookupRecord(ctx context.Context, key store.RecordKey) (store.Record, error) {
-	record, _, err := readRecord(s.onRecord(ctx, "lookup", store.RecordClaim{Key: key}))
+	record, _, err := s.readRecord(ctx, "lookup", store.RecordClaim{Key: key})
 	return record, err
 }
 
 // ForgetRecord implements [store.Records].
 func (s *Store) ForgetRecord(ctx context.Context, key store.RecordKey) (bool, error) {
-	return s.onRecord(ctx, "forget", store.RecordClaim{Key: key}).Bool()
+	return s.writeRecord(ctx, "forget", store.RecordClaim{Key: key}, "")
 }
 
 // WatchRecord implements [store.RecordWatcher]. All watches of a Store share one
 // subscription, which ends a few seconds after the last of them.
 func (s *Store) WatchRecord(key store.RecordKey, wake chan<- struct{}) (stop func()) {
-	return s.records.listener.watch(s.recordKey(key), wake)
+	return s.listener.watch(s.recordKey(key), wake)
 }
 
 func (s *Store) recordKey(key store.RecordKey) string { return s.key("r", string(key[:])) }
 
-// onRecord runs one operation of records.lua.
-func (s *Store) onRecord(ctx context.Context, op string, c store.RecordClaim, more ...any) *redis.Cmd {
-	if err := s.CheckRecords(); err != nil {
-		return redis.NewCmdResult(nil, err)
-	}
-	// Rounded up, so that Redis never ends a lease before its holder does.
-	millis := func(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
-	args := append(make([]any, 0, 8), op, s.records.listener.channel,
-		hex.EncodeToString(c.Owner[:]), hex.EncodeToString(c.Fingerprint[:]), millis(c.Lease), millis(c.TTL))
-	cmd := s.calls.run(ctx, s.records.script, s.recordKey(c.Key), append(args, more...)...)
-	if reply, ok := errors.AsType[redis.Error](cmd.Err()); ok {
-		// Redis 6 puts words of its own before the code of an error from a script.
-		switch text := reply.Error(); {
-		case strings.Contains(text, "UNREADABLE record"):
-			cmd.SetErr(fmt.Errorf("redisstore: %s: %w: %w", s.recordKey(c.Key), store.ErrRecordUnreadable, store.ErrNotApplied))
-		case strings.Contains(text, "OOM command not allowed"):
-			cmd.SetErr(fmt.Errorf("%w: %w: %w", cmd.Err(), store.ErrRecordsFull, store.ErrNotApplied))
-		}
-	}
-	return cmd
+func (s *Store) writeRecord(ctx context.Context, name string, c store.RecordClaim, result string) (bool, error) {
+	o, err := s.onRecord(ctx, name, c, result, len(result))
+	return err == nil && o.reply == int64(1), err
 }
 
-// readRecord reads what the script's view function returns.
-func readRecord(cmd *redis.Cmd) (r store.Record, evictionPolicy string, err error) {
-	reply, err := cmd.Slice()
-	if err != nil {
-		return r, "", err
+// readRecord claims or looks up. A record that is too large for its share of a
+// batch answers with its size, and is asked again by the bulk lane.
+func (s *Store) readRecord(ctx context.Context, name string, c store.RecordClaim) (store.Record, sighting, error) {
+	var atMostOnce string
+	if c.AtMostOnce {
+		atMostOnce = "1"
 	}
-	if len(reply) != 8 {
-		return r, "", fmt.Errorf("redisstore: the record script answered with %d values, not 8", len(reply))
+	for weight := 0; ; {
+		o, err := s.onRecord(ctx, name, c, atMostOnce, weight)
+		if err != nil {
+			return store.Record{}, sighting{}, err
+		}
+		size, deferred := o.reply.(int64)
+		if !deferred || weight > 0 {
+			record, err := parseRecord(o.reply)
+			return record, o.seen, err
+		}
+		weight = max(int(size), bulkBytes)
 	}
-	text := func(i int) string { s, _ := reply[i].(string); return s }
-	number := func(i int) int64 { n, _ := reply[i].(int64); return n }
+}
+
+// onRecord runs one operation, which moves about weight bytes.
+func (s *Store) onRecord(ctx context.Context, name string, c store.RecordClaim, extra string, weight int) (*recordOp, error) {
+	if err := s.CheckRecords(); err != nil {
+		return nil, err
+	}
+	o := &recordOp{op: op{key: s.recordKey(c.Key), args: []any{
+		name, hex.EncodeToString(c.Owner[:]), hex.EncodeToString(c.Fingerprint[:]), millis(c.Lease), millis(c.TTL), extra,
+	}}}
+	if o.Weight = weight; name == "claim" {
+		o.claimTTL = c.TTL
+	}
+	sh := s.shards.of(o.key)
+	lane := sh.records
+	if name == "renew" {
+		lane = sh.renewals
+	} else if weight >= bulkBytes {
+		lane = sh.bulk
+	}
+	if err := do(ctx, s, lane, o, 0); err != nil {
+		return nil, err
+	}
+	switch o.reply {
+	case int64(replyUnreadable):
+		return nil, fmt.Errorf("redisstore: %s: %w: %w", o.key, store.ErrRecordUnreadable, store.ErrNotApplied)
+	case int64(replyFull):
+		return nil, fmt.Errorf("redisstore: Redis has reached maxmemory (OOM): %w: %w", store.ErrRecordsFull, store.ErrNotApplied)
+	}
+	return o, nil
+}
+
+// sendRecordOps answers a batch in one round trip. Behind its claims goes a call
+// of the witness of each server that they reach.
+func (sh *shard) sendRecordOps(records []*recordOp) batch.Trip {
+	ops, share := make([]*op, len(records)), 0
+	for i, o := range records {
+		ops[i] = &o.op
+	}
+	if len(ops) > 1 && ops[0].Weight < bulkBytes { // in the bulk lane, the weights are the bound
+		share = maxBatchBytes / len(ops)
+	}
+	visits := sh.store.planVisits(records)
+	calls, answered := sh.trip(len(ops) > 1, func(together bool) []scriptCall {
+		calls := opCalls(recordsScript, ops, together, sh.store.listener.channel, share)
+		for _, v := range visits {
+			calls = append(calls, v.call())
+		}
+		return calls
+	})
+	own := len(calls) - len(visits)
+	answerOps(ops, calls[:own])
+	for i, v := range visits {
+		v.end(calls[own+i].cmd)
+	}
+	return batch.Trip{Answered: answered}
+}
+
+// parseRecord reads what the script's view function returns.
+func parseRecord(reply any) (r store.Record, err error) {
+	values, _ := reply.([]any)
+	if len(values) != 7 {
+		return r, errors.New("redisstore: the record script's reply is not a record")
+	}
+	text := func(i int) string { s, _ := values[i].(string); return s }
+	number := func(i int) int64 { n, _ := values[i].(int64); return n }
 	for state := store.RecordRunning; state <= store.RecordUnknown; state++ {
 		if text(0) == state.String() {
 			r.State = state
@@ -150,5 +213,5 @@ func readRecord(cmd *redis.Cmd) (r store.Record, evictionPolicy string, err erro
 	copy(r.Fingerprint[:], fingerprint)
 	r.Granted, r.Attempts, r.Result = number(1) == 1, int(number(3)), text(6)
 	r.LeaseLeft, r.ExpiresIn = time.Duration(number(4))*time.Millisecond, time.Duration(number(5))*time.Millisecond
-	return r, text(7), nil
+	return r, nil
 }

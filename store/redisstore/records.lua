@@ -8,47 +8,50 @@
 -- A running record's key lives for its lease plus its TTL, so the lease holds
 -- while the key has more than the TTL left, and no clock is read. <awaited> is 1
 -- once a duplicate has met the running record; only then is its end published.
+--
+-- ARGV: the channel; the bytes that one claim or lookup may read, or 0 for any; and
+-- for each key the operation, owner, fingerprint, lease, TTL, and the result or AtMostOnce.
+-- Reply, for each key: a view, or the size of a record that is too large to read;
+-- for the other operations 1 or 0; or UNREADABLE or FULL.
 
-local key = KEYS[1]
-local op, channel, owner, fingerprint = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local lease, ttl = tonumber(ARGV[5]), tonumber(ARGV[6])
+local call, pcall, find = redis.call, redis.pcall, string.find
+local channel, share = ARGV[1], tonumber(ARGV[2])
 local RUNNING, DONE, FAILED, UNKNOWN = 'running', 'done', 'failed', 'unknown'
+local UNREADABLE, FULL = -1, -2
+
+-- The operation under way, its key's value, and that as a record or nil for none.
+local key, op, owner, fingerprint, lease, ttl, extra, value, r
 
 -- A user who may not publish still gets everything else; waiters then poll.
-local function publish()
-  redis.pcall('PUBLISH', channel, key)
-end
+local function publish() pcall('PUBLISH', channel, key) end
 
-if op == 'forget' then
-  local removed = redis.call('DEL', key)
-  if removed == 1 then publish() end
-  return removed
-end
-
-local r -- the record, or nil for none
-local value = redis.pcall('GET', key)
-if type(value) == 'table' and not string.find(value.err or '', 'WRONGTYPE', 1, true) then
-  return value
-elseif value then
-  r = {}
-  if type(value) == 'string' then
-    r.state, r.awaited, r.attempts, r.ttl, r.fingerprint, r.owner, r.start =
-      string.match(string.sub(value, 1, 160), '^1 (%l+) ([01]) (%d+) (%d+) (%x+) (%x+)\n()')
+-- load reports whether the key holds a record or nothing.
+local function load()
+  value, r = pcall('GET', key), nil
+  if type(value) == 'table' then
+    if not find(value.err, 'WRONGTYPE', 1, true) then call('GET', key) end -- to raise its error
+    return false
+  elseif not value then
+    return true
   end
-  if r.state ~= RUNNING and r.state ~= DONE and r.state ~= FAILED and r.state ~= UNKNOWN or #r.fingerprint ~= 64 then
-    return redis.error_reply('UNREADABLE record')
-  end
-  r.attempts, r.ttl = tonumber(r.attempts), tonumber(r.ttl)
-  r.left = redis.call('PTTL', key)
+  local state, awaited, attempts, life, print, holder, start = string.match(value, '^1 (%l+) ([01]) (%d+) (%d+) (%x+) (%x+)\n()')
+  if state ~= RUNNING and state ~= DONE and state ~= FAILED and state ~= UNKNOWN or #print ~= 64 then return false end
+  r = {
+    state = state, awaited = awaited, attempts = tonumber(attempts), ttl = tonumber(life),
+    fingerprint = print, owner = holder, start = start, left = call('PTTL', key),
+  }
+  return true
 end
 
+-- A Redis at maxmemory lets a script go on writing once it has written, and always
+-- allows PEXPIRE. So it settles old records, and new ones go first to be refused.
 local function write(result)
   local px = string.format('%d', r.left)
-  -- A Redis at maxmemory lets a script go on writing once it has written. PEXPIRE
-  -- is always allowed, so a full Redis refuses new records but settles old ones.
-  if value then redis.call('PEXPIRE', key, px) end
-  local line = string.format('1 %s %s %d %d %s %s\n', r.state, r.awaited, r.attempts, r.ttl, r.fingerprint, r.owner)
-  redis.call('SET', key, line .. (result or ''), 'PX', px)
+  local text = string.format('1 %s %s %d %d %s %s\n', r.state, r.awaited, r.attempts, r.ttl, r.fingerprint, r.owner) .. (result or '')
+  if value then call('PEXPIRE', key, px) end
+  local refused = pcall('SET', key, text, 'PX', px).err
+  if refused and (value or not find(refused, 'OOM ', 1, true)) then call('SET', key, text, 'PX', px) end -- to raise its error
+  return not refused
 end
 
 -- move puts the record in a state, and starts its TTL anew.
@@ -56,8 +59,9 @@ local function move(state, result)
   local announce = state ~= RUNNING and r.awaited == '1'
   r.state, r.ttl, r.left = state, ttl, ttl
   if state == RUNNING then r.left = ttl + lease else r.awaited = '0' end
-  write(result)
+  local written = write(result)
   if announce then publish() end
+  return written
 end
 
 local function heldBy() return r and r.state == RUNNING and r.owner == owner end
@@ -65,27 +69,18 @@ local function completedBy() return r and r.state == DONE and r.owner == owner e
 local function leaseLeft() return r.state == RUNNING and math.max(r.left - r.ttl, 0) or 0 end
 local function abandoned() return r.state == FAILED or r.state == RUNNING and leaseLeft() == 0 end
 
-local function view(granted, withResult, policy)
-  if not r then return {'none', 0, '', 0, 0, 0, '', ''} end
+local function view(granted, withResult)
+  if not r then return {'none', 0, '', 0, 0, 0, ''} end
   local result = withResult and r.state == DONE and string.sub(value, r.start) or ''
-  return {r.state, granted and 1 or 0, r.fingerprint, r.attempts, leaseLeft(), math.max(r.left, 0), result, policy or ''}
+  return {r.state, granted and 1 or 0, r.fingerprint, r.attempts, leaseLeft(), math.max(r.left, 0), result}
 end
 
--- INFO tells the policy to users who may not run CONFIG.
-local function evictionPolicy()
-  local info = redis.pcall('INFO', 'memory')
-  return type(info) == 'string' and string.match(info, 'maxmemory_policy:([%w-]+)') or ''
-end
-
-if op == 'lookup' then return view(false, true) end
-
-if op == 'claim' then
-  local policy = ARGV[8] == '1' and evictionPolicy() or ''
+local function claim()
   if not r then
     r = {awaited = '0', attempts = 1, fingerprint = fingerprint, owner = owner}
-    move(RUNNING)
+    if not move(RUNNING) then return FULL end
   elseif r.fingerprint ~= fingerprint then
-    return view(false, false, policy)
+    return view(false, false)
   elseif heldBy() then
     move(RUNNING)
   elseif r.owner == owner or not abandoned() then
@@ -93,28 +88,60 @@ if op == 'claim' then
       r.awaited = '1'
       write()
     end
-  elseif ARGV[7] == '1' then
+  elseif extra == '1' then
     move(UNKNOWN)
   else
     r.owner, r.attempts = owner, r.attempts + 1
     move(RUNNING)
   end
-  return view(heldBy(), true, policy)
+  return view(heldBy(), true)
 end
 
-if not heldBy() then
-  return (op == 'renew' or op == 'complete') and completedBy() and 1 or 0
-elseif op == 'renew' then
-  move(RUNNING)
-elseif op == 'complete' then
-  move(DONE, ARGV[7])
-elseif op == 'fail' then
-  move(FAILED)
-elseif r.attempts > 1 then -- release
-  r.attempts = r.attempts - 1
-  move(FAILED)
-else
-  redis.call('DEL', key)
-  if r.awaited == '1' then publish() end
+local function settle()
+  if not heldBy() then
+    return (op == 'renew' or op == 'complete') and completedBy() and 1 or 0
+  elseif op == 'renew' then
+    move(RUNNING)
+  elseif op == 'complete' then
+    move(DONE, extra)
+  elseif op == 'fail' then
+    move(FAILED)
+  elseif r.attempts > 1 then -- release
+    r.attempts = r.attempts - 1
+    move(FAILED)
+  else
+    call('DEL', key)
+    if r.awaited == '1' then publish() end
+  end
+  return 1
 end
-return 1
+
+-- size is 0 for a user who may not run STRLEN, who then reads whatever is there.
+local function size()
+  local bytes = pcall('STRLEN', key)
+  return type(bytes) == 'number' and bytes or 0
+end
+
+local function run()
+  if op == 'forget' then
+    local removed = call('DEL', key)
+    if removed == 1 then publish() end
+    return removed
+  end
+  if share > 0 and (op == 'claim' or op == 'lookup') then
+    local bytes = size()
+    if bytes > share then return bytes end
+  end
+  if not load() then return UNREADABLE end
+  if op == 'claim' then return claim() end
+  if op == 'lookup' then return view(false, true) end
+  return settle()
+end
+
+local reply = {}
+for i = 1, #KEYS do
+  key, op, owner, fingerprint, lease, ttl, extra = KEYS[i], unpack(ARGV, 6 * i - 3, 6 * i + 2)
+  lease, ttl = tonumber(lease), tonumber(ttl)
+  reply[i] = run()
+end
+return reply

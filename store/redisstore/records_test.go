@@ -135,7 +135,7 @@ func TestUnreadableRecordIsAnErrorAndNeverAMiss(t *testing.T) {
 	onBothRecordServers(t, func(t *testing.T, addr string) {
 		ctx, client, s, c := t.Context(), redistest.Client(t, addr), recordStoreAt(t, addr), namedClaim("k", 1)
 		mustClaimRecord(t, s, c, true)
-		key := client.Keys(ctx, "*").Val()[0]
+		key := client.Keys(ctx, "weir:v1:r:*").Val()[0]
 		good := client.Get(ctx, key).Val()
 		for _, value := range []string{"", "junk", "2" + good[1:], good[:60], strings.Replace(good, "running", "paused", 1), strings.Replace(good, " 0000", " ", 1), "a hash"} {
 			if value == "a hash" {
@@ -188,7 +188,9 @@ func TestEvictionPolicyIsWarnedOfOnce(t *testing.T) {
 		var log bytes.Buffer
 		s := newRecordStore(t, server.Client(t), slog.New(slog.NewTextHandler(&log, nil)))
 		for _, key := range []string{"a", "b", "c"} {
-			mustClaimRecord(t, s, namedClaim(key, 1), true)
+			c := namedClaim(key, 1)
+			c.MayBeLost = true
+			mustClaimRecord(t, s, c, true)
 		}
 		if got := strings.Count(log.String(), "maxmemory_policy="+policy); got != want {
 			t.Errorf("%s was warned of %d times, want %d:\n%s", policy, got, want, &log)
@@ -278,7 +280,7 @@ func TestRecordFormatIsPinned(t *testing.T) {
 	}
 	rival := c
 	rival.Owner[0]++
-	rival.AtMostOnce = true
+	rival.AtMostOnce, rival.MayBeLost = true, true
 
 	onBothRecordServers(t, func(t *testing.T, addr string) {
 		ctx, client, s := t.Context(), redistest.Client(t, addr), recordStoreAt(t, addr)

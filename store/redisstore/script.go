@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
-	"sync/atomic"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,25 +14,25 @@ import (
 	"github.com/weir/weir/store"
 )
 
-const (
-	// maxCalls bounds the goroutines that wait on Redis for callers of run.
-	maxCalls = 4096
+var errClosed = fmt.Errorf("redisstore: the store is closed: %w", store.ErrNotApplied)
 
-	// callTimeout bounds a call that outlives its caller. It is long, so that a
-	// slow connection is finished and pooled instead of being dialled again.
-	callTimeout = 30 * time.Second
-)
-
-var (
-	errClosed = fmt.Errorf("redisstore: the store is closed: %w", store.ErrNotApplied)
-	errBusy   = fmt.Errorf("redisstore: too many calls are waiting on Redis: %w", store.ErrNotApplied)
-)
-
-// A script is Lua source and its SHA-1.
+// A script is Lua source and its SHA-1. One with no SHA-1 is always sent whole.
 type script struct{ source, sha string }
 
-func newScript(source string) script {
-	return script{source: source, sha: redis.NewScript(source).Hash()}
+func newScript(source string) *script {
+	return &script{source: source, sha: redis.NewScript(source).Hash()}
+}
+
+// A scriptCall is one EVAL, and afterwards its reply.
+type scriptCall struct {
+	script *script
+	args   []any // two that process fills in, the number of keys, the keys and ARGV
+	cmd    *redis.Cmd
+}
+
+// on returns a call with one key.
+func (sc *script) on(key string, argv ...any) scriptCall {
+	return scriptCall{script: sc, args: append([]any{nil, nil, 1, key}, argv...)}
 }
 
 // onceCmd is a command that go-redis never sends again after a lost reply,
@@ -41,122 +41,126 @@ type onceCmd struct{ *redis.Cmd }
 
 func (onceCmd) NoRetry() bool { return true }
 
-// newScriptCmd takes the arguments of EVAL or EVALSHA, the command's name first.
-func newScriptCmd(ctx context.Context, args []any) *redis.Cmd {
-	cmd := redis.NewCmd(ctx, args...)
-	cmd.SetFirstKeyPos(3)
-	return cmd
+// trip sends a batch as the calls that build makes of it. Only if together is true
+// may a call have several keys. several says that the batch has any use for that.
+func (sh *shard) trip(several bool, build func(together bool) []scriptCall) (calls []scriptCall, answered bool) {
+	s := sh.store
+	s.fleet.Wake()
+	together := several && s.survey.learn(sh)
+	calls = build(together)
+	answered = sh.exchange(calls)
+	if together && hasCode(calls[0].cmd.Err(), "CROSSSLOT") { // it has become a cluster since the survey
+		s.survey.verdict.Store(isSharded)
+		calls = build(false)
+		answered = sh.exchange(calls)
+	}
+	if answered {
+		s.shards.learnRoutes()
+		sh.checkUp()
+	}
+	return calls, answered
 }
 
-// A caller runs scripts, each at most once.
-type caller struct {
-	client  redis.UniversalClient
-	pending atomic.Int64
-	closed  atomic.Bool
-	onUse   func() // told of each call of run
-}
-
-func (c *caller) close() { c.closed.Store(true) }
-
-// run runs sc on key and returns when it has answered or ctx has ended. A
-// default client ignores contexts, so another goroutine makes the call. The
-// command is never nil, and holds the error too.
-func (c *caller) run(ctx context.Context, sc script, key string, args ...any) *redis.Cmd {
-	fail := func(err error) *redis.Cmd { return redis.NewCmdResult(nil, err) }
-	if c.closed.Load() {
-		return fail(errClosed)
+// exchange runs each call at most once, and reports whether Redis answered. It
+// blocks for as long as the client does.
+func (sh *shard) exchange(calls []scriptCall) (answered bool) {
+	if err := sh.conns.barred(); err != nil {
+		for i := range calls {
+			calls[i].cmd = redis.NewCmdResult(nil, err)
+		}
+		return false
 	}
-	if err := ctx.Err(); err != nil {
-		return fail(fmt.Errorf("redisstore: %w: %w", err, store.ErrNotApplied))
+	began, unsent := time.Now(), make([]*scriptCall, len(calls))
+	for i := range calls {
+		unsent[i] = &calls[i]
 	}
-	if c.pending.Add(1) > maxCalls {
-		c.pending.Add(-1)
-		return fail(errBusy)
+	sh.process(unsent)
+	if again := slices.DeleteFunc(unsent, func(c *scriptCall) bool { return !isReadOnly(c.cmd.Err()) }); len(again) > 0 {
+		sh.watch.Heard()
+		sh.conns.sweep(began, sh.watch.Heard) // the address may lead to a new master by now
+		sh.process(again)
 	}
-	c.onUse()
-	done := make(chan *redis.Cmd, 1)
-	go func() {
-		defer c.pending.Add(-1)
-		growStack()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-		defer cancel()
-		done <- c.send(ctx, sc, append([]any{nil, nil, 1, key}, args...))
-	}()
-	select {
-	case cmd := <-done:
-		return cmd
-	case <-ctx.Done():
-		return fail(fmt.Errorf("redisstore: waiting for Redis: %w", ctx.Err()))
-	}
-}
 
-// send runs sc and blocks for as long as the client does. It fills in the
-// first two of args; the rest are the number of keys, the keys and ARGV.
-func (c *caller) send(ctx context.Context, sc script, args []any) *redis.Cmd {
-	return c.sendAll(ctx, sc, [][]any{args})[0]
-}
-
-// sendAll is send for several calls, in one round trip to each shard.
-func (c *caller) sendAll(ctx context.Context, sc script, calls [][]any) []*redis.Cmd {
-	cmds := make([]*redis.Cmd, len(calls))
-	for i, args := range calls {
-		args[0], args[1] = "evalsha", sc.sha
-		cmds[i] = newScriptCmd(ctx, args)
-	}
-	c.process(ctx, cmds)
-
-	// Their neighbours have run, so only those that found no script go again.
-	var again []*redis.Cmd
-	for i, cmd := range cmds {
-		if isNoScript(cmd.Err()) {
-			cmds[i] = newScriptCmd(ctx, append([]any{"eval", sc.source}, calls[i][2:]...))
-			again = append(again, cmds[i])
+	broke := false
+	for _, call := range calls {
+		err := call.cmd.Err()
+		if err == nil || isReply(err) {
+			answered = true
+		} else {
+			broke = true
+		}
+		if err != nil {
+			call.cmd.SetErr(sh.explain(err))
+			sh.conns.barAfter(call.cmd.Err())
 		}
 	}
-	c.process(ctx, again)
-	for _, cmd := range cmds {
-		cmd.SetErr(explain(cmd.Err()))
+	if broke {
+		sh.conns.sweep(began, sh.watch.Heard)
 	}
-	return cmds
+	return answered
 }
 
-// process leaves each result in its command, which is the only place where an
-// auto-pipelining client reports it.
-func (c *caller) process(ctx context.Context, cmds []*redis.Cmd) {
-	switch len(cmds) {
-	case 0:
-	case 1:
-		_ = c.client.Process(ctx, onceCmd{cmds[0]})
-	default:
-		pipe := c.client.Pipeline()
-		for _, cmd := range cmds {
-			_ = pipe.Process(ctx, onceCmd{cmd})
+// process sends calls in one round trip, and again those that found no script. It
+// always uses a pipeline, for which go-redis keeps connections that the rest of
+// the program's commands cannot take.
+func (sh *shard) process(calls []*scriptCall) {
+	ctx := context.Background()
+	for round := 0; ; round++ {
+		pipe := sh.store.client.Pipeline()
+		for i, c := range calls {
+			// One copy of the source serves the calls behind it, unless a proxy parts them.
+			args, first := c.args, i == 0 || calls[i-1].script != c.script
+			if round > 0 {
+				args = slices.Clone(args)
+			}
+			if args[0], args[1] = "evalsha", c.script.sha; c.script.sha == "" || round > 1 || round == 1 && first {
+				args[0], args[1] = "eval", c.script.source
+			}
+			c.cmd = redis.NewCmd(ctx, args...)
+			c.cmd.SetFirstKeyPos(3)
+			_ = pipe.Process(ctx, onceCmd{c.cmd})
 		}
-		_, _ = pipe.Exec(ctx)
+		_, _ = pipe.Exec(ctx) // each command holds its own error
+		if round == 2 || !slices.ContainsFunc(calls, foundNoScript) {
+			return
+		}
+		calls = slices.DeleteFunc(slices.Clone(calls), func(c *scriptCall) bool { return !foundNoScript(c) })
+		sh.watch.Heard()
 	}
 }
 
-// growStack gives a new goroutine the stack that go-redis needs while there is
-// nothing on it to move. Growing it deep in a call takes a tenth of a round trip.
-//
-//go:noinline
-func growStack() {
-	var frame [12 << 10]byte
-	runtime.KeepAlive(&frame)
+func foundNoScript(c *scriptCall) bool { return hasCode(c.cmd.Err(), "NOSCRIPT") }
+
+func isReadOnly(err error) bool { return hasCode(err, "READONLY") }
+
+func isReply(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
 }
 
-func isNoScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
+// hasCode reports whether Redis answered with one of these error codes. Redis 6
+// puts words of its own before the code of an error from inside a script.
+func hasCode(err error, codes ...string) bool {
+	if err == nil {
+		return false
+	}
+	reply, ok := errors.AsType[redis.Error](err)
+	return ok && slices.ContainsFunc(codes, func(code string) bool {
+		return strings.HasPrefix(reply.Error(), code+" ") || strings.Contains(reply.Error(), "-"+code+" ")
+	})
+}
 
-// explain marks the failures after which the script certainly has not run.
-func explain(err error) error {
-	if err == nil || errors.Is(err, redis.Nil) {
-		return err
+// explain marks the failures after which the script certainly has changed nothing.
+// Redis refuses a script's first write or none.
+func (sh *shard) explain(err error) error {
+	if _, cluster := sh.store.client.(*redis.ClusterClient); !cluster && hasCode(err, "MOVED", "ASK") {
+		return fmt.Errorf("this Redis is a Cluster, so make the client with redis.NewClusterClient: %w: %w", err, store.ErrNotApplied)
 	}
 	op, isNet := errors.AsType[*net.OpError](err)
-	if isNet && op.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted) ||
-		redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) || redis.IsReadOnlyError(err) ||
-		redis.IsOOMError(err) {
-		return fmt.Errorf("redisstore: %w: %w", err, store.ErrNotApplied)
+	if isNet && op.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted) || turnsAway(err) ||
+		hasCode(err, "LOADING", "BUSY", "OOM", "MISCONF", "NOREPLICAS", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "MOVED", "ASK", "CROSSSLOT") ||
+		hasCode(err, "NOPERM") && !strings.Contains(err.Error(), "script:") {
+		return fmt.Errorf("%w: %w", err, store.ErrNotApplied)
 	}
-	return fmt.Errorf("redisstore: %w", err)
+	return err
 }

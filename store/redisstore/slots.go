@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/internal/batch"
 	"github.com/weir/weir/store"
 )
 
@@ -32,13 +33,22 @@ func (s *Store) ReleaseSlot(ctx context.Context, req store.SlotRequest) (store.S
 }
 
 func (s *Store) slotStep(ctx context.Context, step string, req store.SlotRequest) (store.SlotResult, error) {
-	millis := int64(max(req.Lease-1, 0)/time.Millisecond) + 1
-	reply, err := s.calls.run(ctx, slotsScript, s.key("s", req.Name, req.Key), step, req.Holder, req.Max, millis).Int64Slice()
-	if err != nil {
+	o := &op{key: s.key("s", req.Name, req.Key), args: []any{step, req.Holder, req.Max, millis(req.Lease)}}
+	if err := do(ctx, s, s.shards.of(o.key).slots, o, req.Timeout); err != nil {
 		return store.SlotResult{}, err
 	}
-	if len(reply) != 2 {
-		return store.SlotResult{}, fmt.Errorf("redisstore: the slot script gave %d values, want 2", len(reply))
+	n, ok := o.reply.(int64)
+	if !ok || n < 0 {
+		return store.SlotResult{}, fmt.Errorf("redisstore: %s: %w: %w", o.key, store.ErrUnreadable, store.ErrNotApplied)
 	}
-	return store.SlotResult{Held: reply[0] == 1, InFlight: int(reply[1])}, nil
+	return store.SlotResult{Held: n%2 == 1, InFlight: int(n / 2)}, nil
 }
+
+func (sh *shard) sendSlotOps(ops []*op) batch.Trip {
+	calls, answered := sh.trip(len(ops) > 1, func(together bool) []scriptCall { return opCalls(slotsScript, ops, together) })
+	answerOps(ops, calls)
+	return batch.Trip{Answered: answered}
+}
+
+// millis rounds up, so that Redis never ends a lease before its holder does.
+func millis(d time.Duration) int64 { return (d - 1).Milliseconds() + 1 }

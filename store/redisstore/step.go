@@ -26,7 +26,7 @@ var (
 	runLua string
 )
 
-func newLimitScript(clock string) script {
+func newLimitScript(clock string) *script {
 	return newScript(clock + plainLua + counterLua + meterLua + bookLua + leaseLua + runLua)
 }
 

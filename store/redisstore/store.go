@@ -1,6 +1,8 @@
 package redisstore
 
 import (
+	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
@@ -10,8 +12,12 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/fleet"
 )
 
 // Config configures a Store. The zero value is ready to use.
@@ -26,9 +32,10 @@ type Config struct {
 	// means that Redis makes every decision.
 	LocalFirst bool
 
-	// Proxied says that the client's address is a proxy which shards by a script's
-	// first key, such as Envoy or twemproxy, so that each call must have one key.
-	// False means a server, or a Cluster or Ring client, which need no telling.
+	// Proxied gives every script call one key, whatever the server is. False lets a
+	// call have several once the server has shown that it is a single one, which is
+	// right behind a sharding proxy too. Set it for a proxy that has one server
+	// today and may be given more while this program runs.
 	Proxied bool
 
 	// Logger receives warnings about Redis's configuration and about
@@ -41,19 +48,30 @@ type Config struct {
 // Store keeps limits, slots and records in Redis or Valkey. It is safe for
 // concurrent use, and one Store can serve any number of limiters and runners.
 type Store struct {
-	client redis.UniversalClient
-	prefix string // "<Prefix>:v1:"
-	log    *slog.Logger
+	client  redis.UniversalClient
+	prefix  string // "<Prefix>:v1:"
+	log     *slog.Logger
+	replica string    // this Store's name among the replicas
+	opened  time.Time // from which its monotonic clock counts
 
-	calls   *caller
-	limits  *limitState
-	records *recordState
+	shards    *shards
+	survey    survey
+	fleet     *fleet.Fleet
+	limits    *limitState
+	listener  *recordListener
+	witnesses witnesses
 
+	closed    atomic.Bool
 	closeOnce sync.Once
 	closeErr  error
 }
 
-const maxPrefix = 64
+const (
+	maxPrefix = 64
+
+	// closeTimeout bounds Close's wait for Redis to take back credit and debts.
+	closeTimeout = 2 * time.Second
+)
 
 // New returns a Store over client. It does not contact Redis, so it succeeds
 // while Redis is down.
@@ -70,10 +88,14 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.Default()
 	}
-	s := &Store{client: client, prefix: cfg.Prefix + ":v1:", log: cfg.Logger, calls: &caller{client: client}}
-	s.limits = newLimitState(s, cfg)
-	s.calls.onUse = s.limits.census.wake
-	s.records = newRecordState(s)
+	s := &Store{client: client, prefix: cfg.Prefix + ":v1:", log: cfg.Logger, opened: time.Now()}
+	s.replica = rand.Text()[:13] // 65 random bits
+	s.shards, s.survey.taking = newShards(s), make(turn, 1)
+	if cfg.Proxied || s.shards.nodeOf != nil {
+		s.survey.verdict.Store(isSharded)
+	}
+	s.fleet = fleet.New(fleet.Config{Report: s.report, Repay: s.repay, Logger: s.log})
+	s.limits, s.listener = newLimitState(s, cfg), newRecordListener(s)
 	return s, nil
 }
 
@@ -82,8 +104,14 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 // made afterwards fail. It is safe to call more than once.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
-		s.closeErr = errors.Join(s.limits.close(), s.records.close())
-		s.calls.close()
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		s.closeErr = s.limits.close(ctx)
+		if err := s.fleet.Close(ctx); err != nil {
+			s.closeErr = errors.Join(s.closeErr, fmt.Errorf("redisstore: %w", err))
+		}
+		s.listener.close()
+		s.closed.Store(true)
 	})
 	return s.closeErr
 }

@@ -72,7 +72,7 @@ type recordCase struct {
 
 // newRecordClaim returns a claim on a new key.
 func newRecordClaim() store.RecordClaim {
-	c := store.RecordClaim{Lease: recordLong, TTL: 24 * recordLong}
+	c := store.RecordClaim{Lease: recordLong, TTL: 24 * recordLong, MayBeLost: true}
 	rand.Read(c.Key[:])
 	rand.Read(c.Fingerprint[:])
 	return rivalClaim(c)

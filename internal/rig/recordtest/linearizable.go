@@ -86,7 +86,7 @@ func record(t *testing.T, seed uint64, stores [2]store.Records) []porcupine.Oper
 	for caller := range callers {
 		wg.Go(func() {
 			random := mathrand.New(mathrand.NewPCG(seed, uint64(caller)))
-			in := input{claim: store.RecordClaim{Key: key, TTL: long}}
+			in := input{claim: store.RecordClaim{Key: key, TTL: long, MayBeLost: true}}
 			for i := range opsPerCaller {
 				in = next(random, in, [16]byte{byte(caller), byte(i)}, i == 0)
 				began := clock.Add(1)
