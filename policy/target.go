@@ -2,10 +2,13 @@ package policy
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient"
 )
@@ -64,11 +67,13 @@ func (r *reader) target(e entry) *target {
 // checkTarget lets retryclient judge a part of a target.
 func (r *reader) checkTarget(at value, part retryclient.Target) {
 	part.Name = "target"
-	if _, err := retryclient.NewTransport(retryclient.Config{Targets: []retryclient.Target{part}}); err != nil {
-		_, text, _ := strings.Cut(err.Error(), " has ")
-		text = strings.NewReplacer("Backoff.Max", "backoff_max", "Backoff.Base", "backoff_base", "Max", "backoff_max", "Base", "backoff_base").Replace(text)
-		message, mend, _ := strings.Cut(text, "; ")
-		r.fail(at, "the target has "+message, mend)
+	_, err := retryclient.NewTransport(retryclient.Config{Targets: []retryclient.Target{part}})
+	switch invalid, _ := errors.AsType[*schedule.Invalid](err); {
+	case invalid == nil:
+	case invalid.Field == "Backoff.Max":
+		r.fail(at, fmt.Sprintf("the target has a backoff_max (%v) below backoff_base (%v)", part.Backoff.Max, part.Backoff.Base), "raise backoff_max or lower backoff_base")
+	default:
+		r.fail(at, "the target has "+invalid.Problem, invalid.Mend)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/pace"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient/breaker"
 )
@@ -16,18 +17,20 @@ import (
 // shortestHold keeps an attempt that passed straight through out of KindHold.
 const shortestHold = 5 * time.Millisecond
 
-// A pass is what an attempt holds so that it may be sent. It is taken in this order:
+// permits are what an attempt holds so that it may be sent. They are taken in this order:
 //
 //	pacing → slots → the Limiter → the breaker
 //
 // The Limiter follows the slots so that its admissions cannot pile up behind them
 // and leave in a burst. The breaker is last so that a probe never waits.
-type pass struct {
-	turn    *turn
-	slots   []func()
-	freeing sync.Once
-	charge  *charge
-	ticket  breaker.Ticket
+type permits struct {
+	turn   *pace.Turn
+	slots  []func()
+	charge *charge
+	ticket breaker.Ticket
+
+	sent    bool            // the charge stands
+	outcome breaker.Outcome // for the ticket
 }
 
 type charge struct {
@@ -39,126 +42,113 @@ type charge struct {
 
 type chargeKey struct{}
 
-// A refusal is why an attempt got no pass.
+// A refusal is why an attempt was not sent.
 type refusal struct {
 	reason     Reason
 	err        error
 	retryAfter time.Duration
+	final      bool // waiting longer at this target would not help
 }
 
 func (t *target) forBreaker(host string) breaker.Target {
 	return breaker.Target{Name: cmp.Or(t.Name, host), Provider: t.Provider}
 }
 
-func (c *call) guarded() bool {
-	cfg, to := &c.t.cfg, c.target
-	return cfg.Pace || cfg.Breakers != nil || cfg.Limiter != nil || cfg.Cap != nil || cfg.MaxConcurrent > 0 ||
-		to.Limiter != nil || to.Cap != nil || to.MaxConcurrent > 0
-}
-
-// admit gets c.pass for out, waiting only if no later target could take the request.
-func (c *call) admit(out *http.Request) Reason {
-	began, wait := c.t.now(), !c.hasAlternative()
-	ctx := c.ctx
+// admit gets the permits, waiting for as long as the step and the limits allow.
+func (a *attempt) admit() (r *refusal) {
+	cfg, ctx := &a.t.cfg, a.ctx
+	limit := cfg.MaxWait
+	if a.rules.MaxElapsed > 0 {
+		limit = min(limit, a.rules.MaxElapsed-a.elapsed())
+	}
+	wait := a.step.Hold > 0 && a.target.gated
 	if wait {
-		limit := c.t.cfg.MaxWait
-		if c.rules.MaxElapsed > 0 {
-			limit = min(limit, c.rules.MaxElapsed-(began-c.start))
-		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, limit)
+		ctx, cancel = context.WithTimeout(ctx, min(limit, a.step.Hold))
 		defer cancel()
 	}
-	var r *refusal
-	for {
-		c.pass = new(pass)
-		// A 429 may have come while this request waited for something else.
-		if r = c.gather(ctx, out, wait); r != nil || !c.pass.turn.overtaken() {
-			break
-		}
-		c.pass.abandon(c.ctx)
+	// A 429 may have come while this request waited for something else.
+	for r = a.gather(ctx, wait); r == nil && a.permits.turn.Overtaken(); r = a.gather(ctx, wait) {
+		a.permits.release(a.ctx)
+		a.permits = permits{}
 	}
-	if r == nil && c.t.cfg.Breakers != nil {
+	if r == nil && cfg.Breakers != nil {
 		var err error
-		c.pass.ticket, err = c.t.cfg.Breakers.Allow(c.ctx, c.target.forBreaker(c.hostName))
+		a.permits.ticket, err = cfg.Breakers.Allow(a.ctx, a.target.forBreaker(a.hostName))
 		r = breakerRefusal(err)
 	}
-	if held := c.t.now() - began; held >= shortestHold {
-		c.emit(KindHold, held, "")
-	}
-	if r == nil {
-		return ""
-	}
-	c.pass.abandon(c.ctx)
-	c.pass = nil
-	return c.skip(r.reason, r.err, r.retryAfter)
-}
-
-func (c *call) gather(ctx context.Context, out *http.Request, wait bool) (r *refusal) {
-	t := c.t
-	if t.cfg.Breakers != nil {
-		if r = breakerRefusal(t.cfg.Breakers.Check(c.ctx, c.target.forBreaker(c.hostName))); r != nil {
-			return r
-		}
-	}
-	cost := cmp.Or(c.options.Cost, 1)
-	if t.cfg.Pace {
-		if c.pass.turn, r = t.pacers.get(t.paceKey(c.hostName, out)).acquire(ctx, cost, wait); r != nil {
-			return r
-		}
-	}
-	if err := c.takeSlots(ctx, wait); err != nil {
-		return &refusal{reason: ReasonFull, err: err}
-	}
-	if fleet := cmp.Or(c.target.Cap, t.cfg.Cap); fleet != nil {
-		if r = c.takeFleetSlot(ctx, fleet, wait); r != nil {
-			return r
-		}
-	}
-	if limiter := cmp.Or(c.target.Limiter, t.cfg.Limiter); limiter != nil {
-		c.pass.charge, r = spend(ctx, limiter, cmp.Or(c.options.LimiterKey, c.target.Name, c.hostName), cost, wait)
+	if r != nil && a.step.Hold >= limit {
+		r.final = true
 	}
 	return r
 }
 
-func (c *call) takeSlots(ctx context.Context, wait bool) error {
+func (a *attempt) gather(ctx context.Context, wait bool) (r *refusal) {
+	if r = a.t.checkBreaker(a.ctx, a.target, a.hostName); r != nil {
+		return r
+	}
+	if r = a.takeTurn(ctx, wait); r != nil {
+		return r
+	}
+	if err := a.takeSlots(ctx, wait); err != nil {
+		return &refusal{reason: ReasonFull, err: err}
+	}
+	if fleet := cmp.Or(a.target.Cap, a.t.cfg.Cap); fleet != nil {
+		if r = a.takeFleetSlot(ctx, fleet, wait); r != nil {
+			return r
+		}
+	}
+	if limiter := cmp.Or(a.target.Limiter, a.t.cfg.Limiter); limiter != nil {
+		a.permits.charge, r = spend(ctx, limiter, cmp.Or(a.options.LimiterKey, a.target.Name, a.hostName), cmp.Or(a.options.Cost, 1), wait)
+	}
+	return r
+}
+
+func (a *attempt) takeSlots(ctx context.Context, wait bool) error {
 	for _, b := range [...]struct {
 		key   bulkheadKey
 		limit int
 	}{
-		{bulkheadKey{target: c.target.Name}, c.target.MaxConcurrent},
-		{bulkheadKey{host: c.hostName}, c.t.cfg.MaxConcurrent},
+		{bulkheadKey{target: a.target.Name}, a.target.MaxConcurrent},
+		{bulkheadKey{host: a.hostName}, a.t.cfg.MaxConcurrent},
 	} {
 		if b.limit > 0 {
-			free, err := c.t.bulkheads.acquire(ctx, b.key, b.limit, wait)
+			free, err := a.t.bulkheads.acquire(ctx, b.key, b.limit, wait)
 			if err != nil {
 				return err
 			}
-			c.pass.slots = append(c.pass.slots, free)
+			a.permits.slots = append(a.permits.slots, free)
 		}
 	}
 	return nil
 }
 
-func (c *call) takeFleetSlot(ctx context.Context, fleet *ratelimit.Cap, wait bool) *refusal {
+func (a *attempt) takeFleetSlot(ctx context.Context, fleet *ratelimit.Cap, wait bool) *refusal {
 	ask := fleet.Acquire
 	if wait {
 		ask = fleet.Wait
 	}
-	slot, err := ask(ctx, cmp.Or(c.target.Name, c.hostName))
+	slot, err := ask(ctx, cmp.Or(a.target.Name, a.hostName))
 	switch {
 	case err != nil:
-		return &refusal{ReasonFull, fmt.Errorf("%w: %w", ErrNoSlot, err), slot.RetryAfter}
+		return &refusal{reason: ReasonFull, err: fmt.Errorf("%w: %w", ErrNoSlot, err), final: ctx.Err() == nil}
 	case !slot.Allowed:
-		return &refusal{ReasonFull, ErrNoSlot, slot.RetryAfter}
+		return &refusal{reason: ReasonFull, err: ErrNoSlot, retryAfter: slot.RetryAfter}
 	}
-	c.pass.slots = append(c.pass.slots, slot.Release)
+	a.permits.slots = append(a.permits.slots, slot.Release)
 	return nil
+}
+
+func (t *Transport) checkBreaker(ctx context.Context, to *target, host string) *refusal {
+	if t.cfg.Breakers == nil {
+		return nil
+	}
+	return breakerRefusal(t.cfg.Breakers.Check(ctx, to.forBreaker(host)))
 }
 
 func breakerRefusal(err error) *refusal {
 	if open, ok := errors.AsType[*breaker.OpenError](err); ok {
-		return &refusal{ReasonBreakerOpen, open, open.RetryAfter}
+		return &refusal{reason: ReasonBreakerOpen, err: open, retryAfter: open.RetryAfter, final: true}
 	}
 	return nil
 }
@@ -171,51 +161,48 @@ func spend(ctx context.Context, limiter *ratelimit.Limiter, key string, cost int
 	d, err := ask(ctx, key, cost)
 	switch {
 	case errors.Is(err, ratelimit.ErrQueueFull):
-		return nil, &refusal{ReasonFull, fmt.Errorf("%w: %w", ErrNoSlot, err), d.RetryAfter}
+		return nil, &refusal{reason: ReasonFull, err: fmt.Errorf("%w: %w", ErrNoSlot, err), retryAfter: d.RetryAfter, final: true}
 	case err != nil:
-		return nil, &refusal{ReasonNoQuota, fmt.Errorf("%w: %w", ErrNoQuota, err), d.RetryAfter}
+		hopeless := ctx.Err() == nil && !errors.Is(err, ratelimit.ErrDeadline)
+		return nil, &refusal{reason: ReasonNoQuota, err: fmt.Errorf("%w: %w", ErrNoQuota, err), retryAfter: d.RetryAfter, final: hopeless}
 	case !d.Allowed:
-		return nil, &refusal{ReasonNoQuota, ErrNoQuota, d.RetryAfter}
+		return nil, &refusal{reason: ReasonNoQuota, err: ErrNoQuota, retryAfter: d.RetryAfter}
 	}
 	return &charge{limiter: limiter, decision: d}, nil
 }
 
 // report tells the pacer and the breaker how the attempt ended.
-func (p *pass) report(ctx context.Context, resp *http.Response, r *result, backoff time.Duration) {
-	p.turn.done(resp, r, backoff)
-	switch {
-	case r.verdict.Failure:
-		p.ticket.Done(ctx, breaker.OutcomeFailure)
-	case resp == nil || resp.StatusCode == http.StatusTooManyRequests || r.verdict.Action == Retry:
-		p.ticket.Done(ctx, breaker.OutcomeNeutral)
-	default:
-		p.ticket.Done(ctx, breaker.OutcomeSuccess)
+func (a *attempt) report() {
+	p := &a.permits
+	if p.turn != nil {
+		p.turn.Done(a.paceResult())
+		p.turn = nil
 	}
+	switch {
+	case a.verdict.Failure:
+		p.outcome = breaker.OutcomeFailure
+	case a.resp != nil && !a.outcome.OverQuota && a.verdict.Action != Retry:
+		p.outcome = breaker.OutcomeSuccess
+	}
+	p.ticket.Done(a.ctx, p.outcome)
+	p.ticket = breaker.Ticket{}
 }
 
-// abandon gives back all that an attempt took, when it has no outcome.
-func (p *pass) abandon(ctx context.Context) {
-	p.turn.giveBack()
-	p.freeSlots()
-	if p.charge != nil {
+// release gives back whatever has been taken and not yet reported.
+func (p *permits) release(ctx context.Context) {
+	p.turn.GiveBack()
+	for _, free := range p.slots {
+		free()
+	}
+	if p.charge != nil && !p.sent {
 		_ = p.charge.settle(ctx, 0) // a lost refund only spends quota, and the Limiter reports it
 	}
-	p.ticket.Done(ctx, breaker.OutcomeNeutral)
-}
-
-func (p *pass) freeSlots() {
-	if p != nil {
-		p.freeing.Do(func() {
-			for _, free := range p.slots {
-				free()
-			}
-		})
-	}
+	p.ticket.Done(ctx, p.outcome)
 }
 
 // remember returns the request to put in the response, from which Settle finds the charge.
-func (p *pass) remember(out *http.Request) *http.Request {
-	if p == nil || p.charge == nil {
+func (p *permits) remember(out *http.Request) *http.Request {
+	if p.charge == nil {
 		return out
 	}
 	return out.WithContext(context.WithValue(out.Context(), chargeKey{}, p.charge))

@@ -1,136 +1,101 @@
 package retryclient
 
 import (
+	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptrace"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/internal/schedule"
 )
 
-// attempt sends the request once and judges the outcome, or returns why the call stops short of that.
-func (c *call) attempt() Reason {
-	if ended := c.ended(); ended != nil {
-		return c.abort(ended)
-	}
-	out, reason := c.prepare()
-	if reason != "" {
-		return reason
-	}
-	if c.target.Rewrite != nil {
-		c.hostName = hostOf(out.URL)
-	}
-	began := c.start // good enough, unless anything has come between
-	if guarded := c.guarded(); guarded || c.attempts > 0 || out != c.req {
-		if guarded {
-			if reason := c.admit(out); reason != "" {
-				return reason
-			}
-		}
-		began = c.t.now()
-	}
-	if c.host == nil {
-		c.host = c.t.hosts.call(c.hostName, began)
-	}
-	if c.t.cfg.SendDeadline {
-		tellDeadline(c.ctx, out)
-	}
-	c.attempts++
-	a := Attempt{Request: out, MaybeRunning: c.maybeProcessed}
-	c.send(&a, began)
-	var ended error
-	if a.Err != nil || a.Response.StatusCode >= 400 {
-		ended = c.ended()
-	}
-	c.judge(&a, ended)
-	if len(c.t.cfg.Hooks) > 0 {
-		c.emit(KindAttempt, c.t.now()-began, "")
-	}
-	if ended != nil && (a.Err != nil || c.last.verdict.Action != Done) {
-		return c.abort(ended)
-	}
-	return ""
+// An attempt is one sending of a request. It goes
+//
+//	build → admit → send → judge → the response's body → release
+//
+// and can leave for release from any of them. It shares nothing that changes with
+// another attempt, so two can live at once.
+type attempt struct {
+	*request
+	step     schedule.Step
+	target   *target
+	rules    *schedule.Rules
+	hostName string
+	host     *host
+	earlier  int  // the call's attempts before this one
+	doubted  bool // another attempt may have reached a server
+
+	// What it owns.
+	out     *http.Request
+	upload  *upload   // nil if out has no body, or a bare one
+	bare    io.Closer // a body that is not watched, until the inner transport has it
+	permits permits
+	cancel  context.CancelCauseFunc
+	wire    wire
+
+	// How it ended: with resp or err.
+	resp     *http.Response
+	err      error
+	verdict  Verdict
+	outcome  schedule.Outcome
+	took     time.Duration
+	buffered bool // resp's body is in memory
+
+	mu       sync.Mutex
+	timer    *time.Timer // nil while no time limit runs
+	incoming io.Closer   // the inner transport's response body
+	cutBy    error
+	released bool
 }
 
-// send fills in a, and what the call knows of the request's fate.
-func (c *call) send(a *Attempt, now time.Duration) {
-	out, ctx, answers := a.Request, c.ctx, c.host.answers.Load()
-	sent := c.t.leaveSilentConnection(c.host, out)
-	if out != c.req {
-		ctx = out.Context()
+// send makes the attempt, and judges it.
+func (a *attempt) send() {
+	began, answers := time.Now(), a.host.answers.Load()
+	if a.t.cfg.SendDeadline {
+		tellDeadline(a.out)
 	}
-	var w *wire
-	if c.body != nil || !c.idempotent() {
-		w = new(wire)
-		ctx = httptrace.WithClientTrace(ctx, w.trace())
+	a.resp, a.err = a.roundTrip() //nolint:bodyclose // the attempt owns it
+	if a.err == nil {
+		a.host.answered(a.resp)
+		a.resp.Request = a.permits.remember(a.out) // the attempt's own context ends with the body
+		a.outcome.Fate, a.outcome.Answer = fateOf(a.resp)
+		a.outcome.Resent = a.wire.resent()
+		a.verdict = a.classify()
+	} else if !a.wire.neverRan(a.err) {
+		a.outcome.Fate = schedule.Lost
 	}
-	upload := c.body.sending()
-	if timeout := c.rules.Timeout(now - c.start); timeout != schedule.Forever || c.pass != nil {
-		f := newFlight(ctx, sent, upload, c.pass)
-		a.Response, a.Err = f.fly(c.t, now, timeout) //nolint:bodyclose // the call owns it
+	if cause := a.stopTimer(); cause != nil || a.err != nil {
+		a.fail(cause)
+		if isTimeout(a.err) {
+			a.host.timedOut(answers)
+		}
+	}
+	a.took = time.Since(began)
+	a.judge()
+	if a.resp == nil || a.resp.Body == http.NoBody && a.upload == nil {
+		a.release()
 	} else {
-		if w != nil {
-			sent = sent.WithContext(ctx)
-		}
-		a.Response, a.Err = roundTrip(c.t.cfg.Transport, sent) //nolint:bodyclose // the call owns it
-	}
-	a.MaybeRunning = a.MaybeRunning || w.resent()
-	if a.Err != nil {
-		c.failed(a, w, answers)
-		return
-	}
-	c.host.answered(a.Response)
-	c.resp, c.respKept, c.err = a.Response, false, nil
-	c.resp.Request = c.pass.remember(out) // the attempt's own context ends with the body
-	if out != c.req && !sameOrigin(out.URL, c.req.URL) {
-		markMoved(c.resp, c.req.URL)
-	}
-	c.maybeProcessed = a.MaybeRunning || c.resp.StatusCode < 400 || !turnedAway(c.resp)
-}
-
-func (c *call) failed(a *Attempt, w *wire, answers uint64) {
-	if isTimeout(a.Err) {
-		c.host.timedOut(answers)
-	}
-	if !w.neverSent(a.Request, a.Err) {
-		c.maybeProcessed = true
-		if !c.idempotent() {
-			c.dropResponse() // an earlier refusal would say that nothing has happened
-		}
-	}
-	a.Err = c.t.scrub(c.body.blame(a.Err), a.Request)
-	c.err = a.Err
-}
-
-func (c *call) judge(a *Attempt, ended error) {
-	c.last = result{err: a.Err}
-	last := &c.last
-	if a.Err == nil || ended == nil {
-		last.verdict = c.t.cfg.Classify(*a)
-	}
-	if resp := a.Response; resp != nil {
-		last.status = resp.StatusCode
-		last.replayed = len(c.t.cfg.Hooks) > 0 && isReplayed(resp.Header)
-		if last.verdict.Action != Done || last.status == http.StatusTooManyRequests {
-			last.hint, last.hinted = headers.ParseWait(resp.Header, time.Now())
-		}
-	}
-	if last.verdict.Action != Done {
-		last.keyed = keyOf(a.Request) != ""
-	} else if a.Err == nil && !last.verdict.Failure {
-		c.host.budget.Succeeded()
-	}
-	if p := c.pass; p != nil {
-		c.pass = nil
-		p.report(c.ctx, a.Response, last, c.rules.Base)
+		a.wrapResponse()
 	}
 }
 
-// roundTrip holds the inner transport to a RoundTripper's contract.
-func roundTrip(inner http.RoundTripper, req *http.Request) (*http.Response, error) {
-	resp, err := inner.RoundTrip(req)
+// roundTrip holds the inner transport to the time limit, and to a RoundTripper's contract.
+func (a *attempt) roundTrip() (*http.Response, error) {
+	ctx := httptrace.WithClientTrace(a.out.Context(), a.wire.init(a.out, a.upload))
+	if a.earlier > 0 {
+		ctx = reqstate.WithEarlierAttempts(ctx, a.earlier)
+	}
+	ctx, a.cancel = context.WithCancelCause(ctx)
+	sent := a.out.WithContext(ctx)
+	sent.Close = sent.Close || a.t.leaveSilentConnection(a.host, a.target.transport, sent)
+	a.bare, a.permits.sent = nil, true
+	a.startTimer(a.rules.Timeout(a.elapsed()), ErrAttemptTimeout)
+	resp, err := a.target.transport.RoundTrip(sent)
 	switch {
 	case err != nil:
 		if resp != nil && resp.Body != nil {
@@ -142,5 +107,134 @@ func roundTrip(inner http.RoundTripper, req *http.Request) (*http.Response, erro
 	case resp.Body == nil:
 		resp.Body = http.NoBody
 	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.incoming = resp.Body
 	return resp, nil
+}
+
+func (a *attempt) classify() Verdict {
+	return a.t.cfg.Classify(Attempt{Request: a.out, Response: a.resp, Err: a.err, MaybeRunning: a.doubted || a.outcome.Resent})
+}
+
+// fail makes the attempt one that ended in an error: cause if it was cut, or else its own.
+func (a *attempt) fail(cause error) {
+	if a.resp != nil { // its body can no longer be read
+		a.resp.Body.Close()
+		if a.resp = nil; a.outcome.Fate != schedule.NotRun {
+			a.outcome.Fate = schedule.Lost
+		}
+	}
+	if cause != nil {
+		a.err = cause
+	}
+	a.err = a.t.scrub(a.upload.blame(a.wire.blame(a.err)), a.out)
+	if a.verdict = (Verdict{Action: FailOver}); a.ended() == nil {
+		a.verdict = a.classify()
+	}
+}
+
+// judge completes the outcome, and tells those who keep count.
+func (a *attempt) judge() {
+	o := &a.outcome
+	o.Target, o.At = a.step.Target, a.elapsed()
+	o.Action, o.ShortBackoff = schedule.Action(a.verdict.Action), a.verdict.ShortBackoff
+	o.Keyed = o.Action != schedule.Done && a.options.Safety == SafeByMethod && keyOf(a.out) != ""
+	if a.resp != nil {
+		o.OverQuota = a.resp.StatusCode == http.StatusTooManyRequests
+		if o.Action != schedule.Done || o.Fate == schedule.NotRun {
+			o.Hint, o.Hinted = headers.ParseWait(a.resp.Header, time.Now())
+		}
+		if o.Action == schedule.Done && !a.verdict.Failure {
+			a.host.budget.Succeeded()
+		}
+	}
+	a.report()
+}
+
+// startTimer cuts the attempt with cause, unless it is stopped within limit of the
+// upload's latest progress.
+func (a *attempt) startTimer(limit time.Duration, cause error) {
+	if limit == schedule.Forever {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.timer = time.AfterFunc(limit, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.timer == nil {
+			return
+		}
+		if stalled, ok := a.upload.stalled(); ok && stalled < limit {
+			a.timer.Reset(limit - stalled)
+			return
+		}
+		a.cutLocked(cause)
+	})
+}
+
+// stopTimer returns why the attempt was cut, or nil if it was in time.
+func (a *attempt) stopTimer() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer != nil {
+		a.timer.Stop()
+		a.timer = nil
+	}
+	return a.cutBy
+}
+
+// cut ends whatever the attempt is waiting for, from any goroutine.
+func (a *attempt) cut(cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.cutLocked(cause)
+}
+
+func (a *attempt) cutLocked(cause error) {
+	if a.cutBy != nil {
+		return
+	}
+	a.cutBy = cause
+	a.cancel(cause)
+	if a.incoming != nil {
+		go a.incoming.Close() // for a body that ignores the context; Close may wait for its Read
+	}
+}
+
+// release gives back all that the attempt holds, but for an upload that is still
+// running. It is safe to repeat.
+func (a *attempt) release() {
+	_ = a.stopTimer() // whoever needed the cause has it
+	a.mu.Lock()
+	again := a.released
+	a.released = true
+	a.mu.Unlock()
+	if again {
+		return
+	}
+	if a.cancel != nil {
+		a.cancel(context.Canceled)
+	}
+	a.permits.release(a.ctx)
+}
+
+// discard ends an attempt whose outcome the caller will not get. It accepts nil.
+func (a *attempt) discard() {
+	if a == nil {
+		return
+	}
+	if a.resp != nil {
+		a.resp.Body.Close()
+	}
+	a.release()
+	a.closeUpload()
+}
+
+func (a *attempt) closeUpload() {
+	if a.upload.Close(); a.bare != nil {
+		a.bare.Close()
+		a.bare = nil
+	}
 }

@@ -51,7 +51,8 @@ func TestABodyIsRepeatedWholeOrNotAtAll(t *testing.T) {
 		"unknown length":        {"0123456789", 0, 2},
 		"known to be too large": {"0123456789A", 11, 1},
 		"turns out too large":   {"0123456789A", 0, 1},
-		"streaming":             {"01234", -1, 1},
+		"streaming":             {"01234", -1, 2},
+		"streaming, too large":  {"0123456789A", -1, 1},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			s, body := play(reply(503), reply(200)), &countedBody{Reader: iotest.OneByteReader(strings.NewReader(c.text))}

@@ -1,270 +1,246 @@
 package retryclient
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/relay"
 	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/internal/schedule"
 )
 
-// A call is one RoundTrip. At each target of its chain it goes round
-//
-//	prepare → admit → send → classify → wait
-//
-// until the verdict is Done or a Reason stops it. It then moves to the next
-// target if that is safe, and otherwise gives up.
+// A call is one RoundTrip: a request, and what has become of its attempts.
 type call struct {
-	t        *Transport
-	req      *http.Request
-	ctx      context.Context
-	options  *Options
-	start    time.Duration // on the Transport's clock
-	addedKey string
-	body     *replay // nil without a body
-	home     string  // req's host
-	owner    *target // the target that req's URL lies under, or nil
+	request
+	history []schedule.Outcome
+	event   Event    // the latest outcome, as hooks are told of it
+	latest  *attempt // nil until one is made ready
 
-	target   *target
-	rest     []*target // the targets after it
-	rules    *schedule.Rules
-	hostName string
-	host     *host // nil until an attempt at this target is sent
-
-	attempts       int
-	maybeProcessed bool
-	retriesSpent   bool
-	last           result
-	pass           *pass // of the attempt under way
-
-	// What the caller gets if the call ends now: resp, or else err.
-	resp       *http.Response
-	respKept   bool // resp's body is in memory
+	// What the caller gets if the call ends now: the response of kept, or else err.
+	kept       *attempt
+	keptAt     int // in history
 	err        error
 	retryAfter time.Duration
 }
 
-// A result is how the latest attempt ended, or in err alone why it was not sent.
-type result struct {
-	status   int
-	err      error
-	replayed bool
-	keyed    bool
-	verdict  Verdict
-	hint     time.Duration
-	hinted   bool
+// run returns why the call gave up, or nothing if it is done.
+func (c *call) run() Reason {
+	c.turnTo(0)
+	for {
+		now, gone := c.moment()
+		step := schedule.Next(&c.plan, c.history, now)
+		if step.Stop != "" {
+			if gone != nil {
+				c.drop(gone)
+			}
+			c.emit(KindStop, 0, Reason(step.Stop))
+		}
+		if step.Return {
+			return Reason(step.Stop)
+		}
+		if !c.await(step) {
+			continue
+		}
+		a := c.newAttempt(step)
+		if r := c.admit(a); r != nil {
+			c.skip(step.Target, r)
+			continue
+		}
+		a.send()
+		c.record(a)
+	}
 }
 
-func (c *call) begin() error {
-	t, req := c.t, c.req
-	if o, ok := c.ctx.Value(optionsKey{}).(*Options); ok {
-		if o.MaxAttempts < 0 || o.Cost < 0 {
-			return errors.New("the request's Options have a negative MaxAttempts or Cost; use 0 to override nothing")
+func (c *call) moment() (now schedule.Moment, gone error) {
+	now = schedule.Moment{Elapsed: c.elapsed(), BodySpent: c.body.spent()}
+	now.Left = c.plan.Targets[0].Rules.Left(c.ctx, now.Elapsed)
+	if gone = c.ended(); errors.Is(gone, context.Canceled) {
+		now.Ended = schedule.Cancelled
+	} else if gone != nil {
+		now.Ended = schedule.Deadline
+	}
+	return now, gone
+}
+
+func (c *call) turnTo(target int) {
+	c.event.Target, c.event.Host = c.chain[target].Name, c.hostAt(target)
+}
+
+// await does what comes between two attempts, and reports whether to make the next.
+func (c *call) await(step schedule.Step) bool {
+	if len(c.history) == 0 {
+		return true
+	}
+	due := time.Now().Add(step.Wait)
+	if step.Stop != "" {
+		c.turnTo(step.Target)
+		c.emit(KindFailOver, 0, "")
+	}
+	if step.Retry {
+		if stop := c.bookRetry(step); stop != "" {
+			c.history = append(c.history, schedule.Outcome{Target: step.Target, Action: schedule.FailOver, Skipped: stop})
+			return false
 		}
-		c.options = o
+		c.emit(KindRetry, step.Wait, "")
 	}
-	if t.cfg.AddIdempotencyKey {
-		c.addedKey = keyToAdd(req)
+	c.bufferKept()
+	return schedule.Sleep(c.ctx, time.Until(due)) == nil
+}
+
+// bookRetry returns why a retry is not worth waiting for, or takes it from the budget.
+func (c *call) bookRetry(step schedule.Step) schedule.Stop {
+	host := c.event.Host
+	switch {
+	case c.t.checkBreaker(c.ctx, c.chain[step.Target], host) != nil:
+		return schedule.BreakerOpen
+	case step.Budgeted && !c.t.hosts.get(host).budget.Retry(c.t.now()):
+		return schedule.BudgetSpent
 	}
-	c.start, c.home = t.now(), t.hosts.nameOf(req.URL)
-	targets := t.targets.Load()
-	if len(targets.all) > 0 {
-		c.owner = targets.owner(c.home, req.URL)
+	return ""
+}
+
+func (c *call) newAttempt(step schedule.Step) *attempt {
+	c.latest = &attempt{
+		request: &c.request, step: step, target: c.chain[step.Target], rules: c.plan.Targets[step.Target].Rules,
+		hostName: c.event.Host, earlier: c.event.Attempt, doubted: c.plan.Doubt(c.history, -1) != schedule.NotRun,
 	}
-	first := c.owner
-	if name := c.options.Target; name != "" {
-		named := targets.byName[name]
-		switch {
-		case named == nil:
-			return fmt.Errorf("the request's Options name the target %q, which the Transport does not have", name)
-		case named.holds(req.URL):
-			first, c.owner = named, named
-		case req.Response == nil || named.base == nil && staysHome(req):
-			first = named // a redirect that leads away takes no target, and so no credential, with it
+	return c.latest
+}
+
+// admit makes a ready to be sent, or discards it.
+func (c *call) admit(a *attempt) *refusal {
+	r := a.build()
+	if c.event.Host = a.hostName; r == nil {
+		began := c.elapsed()
+		r = a.admit()
+		if held := c.elapsed() - began; held >= shortestHold {
+			c.emit(KindHold, held, "")
 		}
 	}
-	if first == nil {
-		first = &t.untargeted
+	if r != nil {
+		a.discard()
+		return r
 	}
-	c.enter(first.chain)
+	if a.host = c.t.hosts.get(a.hostName); schedule.Attempts(c.history, a.step.Target) == 0 {
+		a.host.budget.Call(c.t.now())
+	}
 	return nil
 }
 
-// staysHome reports whether every redirect that led to req kept to one origin.
-func staysHome(req *http.Request) bool {
-	for at := req; at.Response != nil; {
-		if at = at.Response.Request; at == nil || !sameOrigin(at.URL, req.URL) {
-			return false
-		}
-	}
-	return true
-}
-
-func (c *call) enter(chain []*target) {
-	c.target, c.rest, c.host, c.rules = chain[0], chain[1:], nil, &chain[0].rules
-	if o := c.options; o.MaxAttempts != 0 || o.AttemptTimeout != 0 {
-		own := schedule.Rules{MaxAttempts: o.MaxAttempts, AttemptTimeout: o.AttemptTimeout}.Over(*c.rules)
-		c.rules = &own
-	}
-	if c.hostName = c.home; c.target.base != nil {
-		c.hostName = hostOf(c.target.base)
-	}
-}
-
-// run returns why the call gave up, or nothing if it is done.
-func (c *call) run() Reason {
-	for {
-		reason := c.tryTarget()
-		if reason == "" {
-			return ""
-		}
-		c.emit(KindStop, 0, reason)
-		if len(c.rest) == 0 || !c.canMove() {
-			return reason
-		}
-		c.keepResponse()
-		c.enter(c.rest)
-		c.emit(KindFailOver, 0, "")
-	}
-}
-
-func (c *call) canMove() bool {
-	return c.safeToMove() && c.body.canRepeat() && c.ended() == nil && c.left() > 0
-}
-
-// hasAlternative reports whether a later target could take the request now.
-func (c *call) hasAlternative() bool {
-	for _, next := range c.rest {
-		if c.t.cfg.Breakers == nil || c.t.cfg.Breakers.Check(c.ctx, next.forBreaker("")) == nil {
-			return c.canMove()
-		}
-	}
-	return false
-}
-
-func (c *call) tryTarget() Reason {
-	for n := 1; ; n++ {
-		if reason := c.attempt(); reason != "" || c.last.verdict.Action == Done {
-			c.retriesSpent = c.retriesSpent || reason != "" && n > 2
-			return reason
-		}
-		wait, reason := c.nextWait(n)
-		if reason != "" {
-			c.retriesSpent = c.retriesSpent || n > 1 || reason == ReasonBudgetSpent
-			return reason
-		}
-		c.emit(KindRetry, wait, "")
-		due := time.Now().Add(wait)
-		c.keepResponse()
-		if err := schedule.Sleep(c.ctx, time.Until(due)); err != nil {
-			return c.abort(err)
-		}
-	}
-}
-
-// nextWait returns the pause after the nth attempt at this target, or why it was the last.
-func (c *call) nextWait(n int) (time.Duration, Reason) {
-	last := &c.last
-	named := last.status == http.StatusTooManyRequests && last.hinted
-	switch {
-	case !c.safeToRetry():
-		return 0, ReasonUnsafe
-	case last.verdict.Action != Retry:
-		return 0, ReasonNotRetryable
-	case n >= c.rules.MaxAttempts:
-		return 0, ReasonAttemptsSpent
-	case !c.body.canRepeat():
-		return 0, ReasonBodySpent
-	case named && last.hint > 0 && c.hasAlternative():
-		return 0, ReasonNoQuota
-	case c.t.cfg.Breakers != nil && c.t.cfg.Breakers.Check(c.ctx, c.target.forBreaker(c.hostName)) != nil:
-		return 0, ReasonBreakerOpen
-	}
-	if last.verdict.ShortBackoff {
-		n = 1
-	}
-	wait, stop := c.rules.Wait(n-1, last.hint, c.left())
-	if stop == "" && !named && !c.host.budget.Retry(c.t.now()) {
-		stop = schedule.BudgetSpent
-	}
-	return wait, Reason(stop)
-}
-
-func (c *call) left() time.Duration { return c.rules.Left(c.ctx, c.t.now()-c.start) }
-
-// ended returns why the caller no longer wants an answer, or nil.
-func (c *call) ended() error {
-	if err := c.ctx.Err(); err != nil {
-		return err
-	}
-	cancel := c.req.Cancel //nolint:staticcheck // http.Client's Timeout still closes it, at the context's deadline
-	if cancel == nil {
-		return nil
-	}
-	select {
-	case <-cancel:
-		if c.left() <= 0 {
-			return context.DeadlineExceeded
-		}
-		return context.Canceled
-	default:
-		return nil
-	}
-}
-
-// abort ends the call for a caller that has gone.
-func (c *call) abort(ended error) Reason {
-	c.dropResponse()
-	c.err = ended
-	if cause := context.Cause(c.ctx); cause != nil && !errors.Is(cause, ended) {
-		c.err = fmt.Errorf("%w: %w", ended, cause)
-	}
-	if errors.Is(ended, context.Canceled) {
-		return ReasonCancelled
-	}
-	return ReasonDeadline
-}
-
 // skip records why an attempt was not sent. An earlier attempt's error says more, and stays.
-func (c *call) skip(reason Reason, err error, retryAfter time.Duration) Reason {
-	c.last = result{err: err}
-	if ended := c.ended(); ended != nil {
-		return c.abort(ended)
+func (c *call) skip(target int, r *refusal) {
+	o := schedule.Outcome{Target: target, At: c.elapsed(), Action: schedule.Retry, Skipped: schedule.Stop(r.reason), Hint: r.retryAfter}
+	if r.final {
+		o.Action = schedule.FailOver
 	}
-	if deadline, ok := c.ctx.Deadline(); ok && time.Until(deadline) <= 0 {
-		return c.abort(context.DeadlineExceeded) // its timer is about to fire
+	c.history = append(c.history, o)
+	c.event.Status, c.event.Replayed, c.event.Err = 0, false, r.err
+	if c.err == nil || c.event.Attempt == 0 {
+		c.err = r.err
 	}
-	if c.err == nil || c.attempts == 0 {
-		c.err = err
+	if r.retryAfter > 0 && (c.retryAfter == 0 || r.retryAfter < c.retryAfter) {
+		c.retryAfter = r.retryAfter
 	}
-	if retryAfter > 0 && (c.retryAfter == 0 || retryAfter < c.retryAfter) {
-		c.retryAfter = retryAfter
-	}
-	return reason
 }
 
-func (c *call) finish(gaveUp Reason) (resp *http.Response, err error) {
-	resp = c.resp
-	if resp == nil {
-		err = &Error{
-			Err: c.err, Attempts: c.attempts, MaybeProcessed: c.maybeProcessed,
-			IdempotencyKey: cmp.Or(c.addedKey, keyOf(c.req)), RetryAfter: c.retryAfter,
-		}
+// record takes in an attempt that has been judged.
+func (c *call) record(a *attempt) {
+	c.history = append(c.history, a.outcome)
+	e := &c.event
+	e.Attempt++
+	e.Target, e.Host, e.Status, e.Replayed, e.Err = a.target.Name, a.hostName, 0, false, a.err
+	if a.resp == nil {
+		a.closeUpload()
+		c.err = a.err
+	} else {
+		c.kept.discard()
+		c.kept, c.keptAt = a, len(c.history)-1
+		e.Status, e.Replayed = a.resp.StatusCode, isReplayed(a.resp.Header)
 	}
-	if gaveUp != "" || c.last.verdict.Failure || resp != nil && resp.StatusCode >= 500 {
-		if answer := c.lastResort(gaveUp, err); answer != nil {
+	c.emit(KindAttempt, a.took, "")
+}
+
+func (c *call) bufferKept() {
+	if c.kept != nil && !c.kept.buffer() {
+		c.drop(fmt.Errorf("a response with status %d was too large or slow to keep", c.kept.resp.StatusCode))
+	}
+}
+
+// drop makes err the call's outcome, in place of any response.
+func (c *call) drop(err error) {
+	c.kept.discard()
+	c.kept, c.err = nil, err
+}
+
+// finish returns what the caller gets.
+func (c *call) finish(gaveUp Reason) (resp *http.Response, err error) {
+	if c.kept != nil && !c.plan.Hides(c.history, c.keptAt) {
+		resp = c.answer()
+	} else {
+		err = c.failure()
+	}
+	failed := c.latest != nil && c.latest.verdict.Failure || resp != nil && resp.StatusCode >= 500
+	if gaveUp != "" || failed {
+		if answer := c.lastResort(gaveUp, resp, err); answer != nil {
 			return answer, nil
 		}
-		if c.retriesSpent || resp != nil && resp.StatusCode >= 500 && forbidsRetry(resp) {
+		if c.retriesSpent() || resp != nil && resp.StatusCode >= 500 && forbidsRetry(resp) {
 			reqstate.MarkRetriesSpent(c.ctx)
 		}
 	}
-	c.resp = nil
+	c.kept, c.latest = nil, nil
 	return resp, err
+}
+
+// answer returns the kept response. It can prove that nothing ran only if it stands
+// alone, since a proxy passes it on as the answer to the whole call.
+func (c *call) answer() *http.Response {
+	resp, doubt := c.kept.resp, c.plan.Doubt(c.history, c.keptAt)
+	if doubt != schedule.NotRun && resp.Header != nil {
+		resp.Header.Del(headers.NotProcessed)
+		if resp.StatusCode == http.StatusTooManyRequests {
+			resp.Header.Set(headers.NotProcessed, "false")
+		}
+	}
+	c.kept.handOver(doubt)
+	return resp
+}
+
+func (c *call) failure() *Error {
+	e := &Error{Attempts: c.event.Attempt, MaybeProcessed: c.maybeProcessed(), IdempotencyKey: c.key, RetryAfter: c.retryAfter}
+	for _, o := range c.history {
+		if o.Fate != schedule.NotRun || o.Resent {
+			e.IdempotencyKey = c.keyAt(o.Target)
+		}
+	}
+	if a := c.kept; a != nil {
+		e.RetryAfter = max(e.RetryAfter, a.outcome.Hint)
+		if a.buffer() {
+			e.Response = a.resp
+		}
+		hidden := fmt.Errorf("answered %d, but another attempt may have been processed", a.resp.StatusCode)
+		if c.err != nil {
+			hidden = fmt.Errorf("%w: %w", hidden, c.err)
+		}
+		c.err = hidden
+	}
+	e.Err = c.err
+	return e
+}
+
+func (c *call) maybeProcessed() bool { return c.plan.Doubt(c.history, -1) != schedule.NotRun }
+
+func (c *call) retriesSpent() bool {
+	for _, o := range c.history {
+		if o.Skipped == schedule.BudgetSpent || schedule.Attempts(c.history, o.Target) > 1 {
+			return true
+		}
+	}
+	return false
 }
 
 func forbidsRetry(resp *http.Response) bool {
@@ -272,21 +248,21 @@ func forbidsRetry(resp *http.Response) bool {
 	return said && !should
 }
 
-func (c *call) lastResort(gaveUp Reason, err error) *http.Response {
+func (c *call) lastResort(gaveUp Reason, resp *http.Response, err error) *http.Response {
 	if c.t.cfg.LastResort == nil || gaveUp == ReasonCancelled {
 		return nil
 	}
-	answer := c.t.cfg.LastResort(c.req, c.resp, err)
-	if answer == nil {
+	answer := c.t.cfg.LastResort(c.in, resp, err)
+	switch answer {
+	case nil:
 		return nil
-	}
-	if answer == c.resp {
-		c.resp = nil
+	case resp:
+		c.kept, c.latest = nil, nil
 		return answer
 	}
-	c.keepResponse() // frees its connection for reuse
-	own := *answer   // a cache may hand one response to several callers
-	own.Request = c.req
+	c.bufferKept() // frees its connection for reuse
+	own := *answer // a cache may hand one response to several callers
+	own.Request = c.in
 	if own.Body == nil {
 		own.Body = http.NoBody
 	}
@@ -299,13 +275,10 @@ func (c *call) lastResort(gaveUp Reason, err error) *http.Response {
 
 // cleanUp frees what the caller was not given, also after a panic in a user's function.
 func (c *call) cleanUp() {
-	if c.pass != nil {
-		c.pass.abandon(c.ctx)
-	}
-	if c.resp != nil {
-		c.dropResponse()
-	}
-	if c.body != nil {
-		c.body.finish()
+	c.latest.discard()
+	c.kept.discard()
+	c.body.release()
+	if !onlyReads(c.in.Method) && c.maybeProcessed() {
+		relay.MarkProcessed(c.ctx)
 	}
 }

@@ -60,7 +60,7 @@ type Verdict struct {
 //   - 408, 429, 500, 502 to 504, 520 to 524 and 529: Retry.
 //   - 403 or 409 with a wait: Retry.
 //   - 409 to a keyed request whose earlier attempt may be running: Retry.
-//   - 401 and 403: FailOver. Any other status: Done.
+//   - 401, 403, and a proxy's 403 or 407 to CONNECT: FailOver. Any other status: Done.
 //   - Cancellation, or a malformed request: Done.
 //   - A certificate error, or a server that does not speak TLS: FailOver.
 //   - Any other error: Retry.
@@ -114,6 +114,8 @@ func classifyError(req *http.Request, err error) Verdict {
 	case has[*tls.CertificateVerificationError](err) || has[x509.UnknownAuthorityError](err) || has[x509.HostnameError](err) ||
 		has[x509.CertificateInvalidError](err) || has[x509.SystemRootsError](err) || has[tls.RecordHeaderError](err):
 		return Verdict{Action: FailOver, Failure: true}
+	case has[*proxyRefusal](err):
+		return Verdict{Action: FailOver}
 	case has[*net.AddrError](err):
 		return Verdict{}
 	}

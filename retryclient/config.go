@@ -18,8 +18,9 @@ import (
 // Config sets up a [Transport]. The zero value retries with the
 // [retry.Standard] profile, within a budget, and does nothing else.
 type Config struct {
-	// Transport sends each attempt, so signing and token refresh belong in it.
-	// Nil means http.DefaultTransport.
+	// Transport sends each attempt, to any host, unless its target has its own. So
+	// one provider's signer belongs in Target.Transport. Neither should retry by
+	// itself. Nil means http.DefaultTransport.
 	Transport http.RoundTripper
 
 	// Profile gives each unset limit its value. Zero means retry.Standard.
@@ -49,7 +50,8 @@ type Config struct {
 
 	// AddIdempotencyKey gives a random Idempotency-Key to each POST and PATCH that
 	// has none, which makes it safe to repeat. Set it only for servers that honour
-	// the key: net/http itself re-sends keyed requests.
+	// the key: net/http itself re-sends keyed requests. At a fallback with records of
+	// its own the key gains a suffix, which leads a later request with it back there.
 	AddIdempotencyKey bool
 	// MaxBufferedBody is the most bytes kept to repeat a body that has no GetBody.
 	// Zero means 1 MiB, and negative none.

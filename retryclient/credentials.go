@@ -57,23 +57,25 @@ func (t *Transport) eachCredential(req *http.Request, visit func(name, value str
 	}
 }
 
-// dropCredentials removes from out, a deep copy, the credentials that it still shares with in.
-func (t *Transport) dropCredentials(out, in *http.Request) {
+// dropCredentials removes from out, a deep copy, the credentials that it still shares
+// with the header of in and the query of asked.
+func (t *Transport) dropCredentials(out, in *http.Request, asked *url.URL) {
 	for name, lines := range in.Header {
-		if t.isCredentialHeader(name) {
+		// After a redirect, Referer holds the query of the URL before.
+		if t.isCredentialHeader(name) || strings.EqualFold(name, "Referer") {
 			out.Header[name] = slices.DeleteFunc(out.Header[name], func(line string) bool { return slices.Contains(lines, line) })
 			if len(out.Header[name]) == 0 {
 				delete(out.Header, name)
 			}
 		}
 	}
-	theirs := in.URL.Query()
+	theirs := asked.Query()
 	out.URL.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(out.URL.RawQuery, "&"), func(pair string) bool {
 		name, value, is := t.credentialPair(pair)
 		decoded, _ := url.QueryUnescape(value) // what cannot be decoded is matched as written
-		return is && (strings.Contains(in.URL.RawQuery, pair) || slices.Contains(theirs[name], decoded))
+		return is && (strings.Contains(asked.RawQuery, pair) || slices.Contains(theirs[name], decoded))
 	}), "&")
-	if out.URL.User.String() == in.URL.User.String() {
+	if out.URL.User.String() == asked.User.String() {
 		out.URL.User = nil
 	}
 	if out.Host == in.Host {

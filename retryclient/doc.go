@@ -11,15 +11,15 @@
 // # What is safe to repeat
 //
 // A POST or PATCH is repeated only if it carries an Idempotency-Key, or provably
-// was not processed: it was never sent, or was answered 429, or 503 with
-// Retry-After. [WithOptions] overrides that for one request. A key is good at one
-// target only, so a keyed request that may have been processed does not fail over.
+// was not processed: it was never sent, its HTTP/2 stream was refused, or it was
+// answered 429 or with Weir-Not-Processed. [WithOptions] overrides that for one
+// request. A key is good only where its record is kept: see [Target.Records].
 //
 // # Giving up
 //
 // The caller gets the last response, whatever its status, with a nil error. If
-// there is none it gets an [*Error], which wraps the last error and says whether
-// the request may have been processed.
+// there is none, or it would hide that another attempt may have been processed,
+// it gets an [*Error], which says so and wraps the last error.
 //
 // # Protecting the other side
 //

@@ -26,7 +26,7 @@ var (
 	ErrNoSlot = errors.New("too many requests are in flight or waiting")
 )
 
-// An Error is a call that ended without a response. Every error from
+// An Error is a call that ended without a response that can be relied on. Every error from
 // [Transport.RoundTrip] is one. Its text holds no query string or credential,
 // but the *url.Error that http.Client puts around it prints the whole URL.
 type Error struct {
@@ -38,11 +38,15 @@ type Error struct {
 	// MaybeProcessed says that a server may have acted on the request.
 	MaybeProcessed bool
 	// IdempotencyKey is the key that the request carried, if any. Send it again to
-	// learn the outcome without causing a second one.
+	// learn the outcome without causing a second one: it goes to no other target
+	// than the one that may have it.
 	IdempotencyKey string
-	// RetryAfter is the soonest that a target which was skipped has room. Zero
-	// means that this is not known.
+	// RetryAfter is the wait that Response names, or the soonest that a target which
+	// was skipped has room. Zero means that this is not known.
 	RetryAfter time.Duration
+	// Response is an answer that was held back because it would hide MaybeProcessed,
+	// such as a 429 after a lost response, or nil. Its body is in memory.
+	Response *http.Response
 
 	_ [0]func()
 }

@@ -84,10 +84,8 @@ func (c *call) emit(kind Kind, d time.Duration, reason Reason) {
 	if logger == nil && len(cfg.Hooks) == 0 {
 		return
 	}
-	e := Event{
-		Kind: kind, Method: cmp.Or(c.req.Method, http.MethodGet), Host: c.hostName, Target: c.target.Name, Attempt: c.attempts,
-		Status: c.last.status, Replayed: c.last.replayed, Err: c.last.err, Duration: d, Reason: reason,
-	}
+	e := c.event
+	e.Kind, e.Method, e.Duration, e.Reason = kind, cmp.Or(c.in.Method, http.MethodGet), d, reason
 	for _, hook := range cfg.Hooks {
 		hook(c.ctx, e)
 	}

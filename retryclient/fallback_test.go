@@ -41,10 +41,11 @@ func TestWhatFailsOver(t *testing.T) {
 	for name, c := range map[string]struct {
 		main      step
 		attempts  int  // at main, of a GET
-		get, post bool // whether a GET and a keyed POST move
+		get, post bool // whether a GET and a POST with an added key move
 	}{
 		"503":                  {reply(503), 2, true, false},
-		"503 with Retry-After": {reply(503, "Retry-After: 1"), 2, true, true},
+		"503 with Retry-After": {reply(503, "Retry-After: 1"), 2, true, false},
+		"503 that ran nothing": {reply(503, "Weir-Not-Processed: true"), 2, true, true},
 		"429 with a wait":      {reply(429, "Retry-After: 1"), 1, true, true},
 		"401":                  {reply(401), 1, true, false},
 		"403":                  {reply(403), 1, true, false},
@@ -55,10 +56,11 @@ func TestWhatFailsOver(t *testing.T) {
 	} {
 		virtual(t, name, func(t *testing.T) {
 			s := play(byHost(map[string]step{"api.test": c.main}))
-			client := newClient(t, s, retryclient.Config{MaxAttempts: 2, Targets: pair()})
+			client := newClient(t, s, retryclient.Config{MaxAttempts: 2, Targets: pair(), AddIdempotencyKey: true})
 			want(t, "GET moved", get(t.Context(), client).status == 200, c.get)
 			want(t, "attempts at main", strings.Count(strings.Join(s.hosts(), " "), "api.test"), c.attempts)
-			want(t, "keyed POST moved", post(t.Context(), client, "Idempotency-Key: k").status == 200, c.post)
+			want(t, "keyed POST moved", post(t.Context(), client).status == 200, c.post)
+			want(t, "POST with the caller's key moved", post(t.Context(), client, "Idempotency-Key: k").status == 200, false)
 			safe := retryclient.WithOptions(t.Context(), retryclient.Options{Safety: retryclient.Safe})
 			want(t, "safe POST moved", post(safe, client).status == 200, c.get)
 		})

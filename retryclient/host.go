@@ -2,7 +2,6 @@ package retryclient
 
 import (
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,7 +12,7 @@ import (
 )
 
 const (
-	// stateTTL is how long unused state is kept for a host or a paced quota.
+	// stateTTL is how long unused state is kept for a host.
 	stateTTL = time.Hour
 	// idleClosePause keeps one silent host from forever emptying the pool of the others.
 	idleClosePause = 10 * time.Second
@@ -21,7 +20,6 @@ const (
 
 type hosts struct {
 	budget schedule.BudgetRules
-	latest atomic.Pointer[host] // spares a run of calls to one host the lock
 
 	mu         sync.Mutex
 	known      expiring.Map[string, *host]
@@ -29,13 +27,10 @@ type hosts struct {
 }
 
 type host struct {
-	name     string
-	plain    bool         // name is its own spelling under either scheme
-	lookedUp atomic.Int64 // on the Transport's clock
-	budget   *schedule.Budget
-	answers  atomic.Uint64
-	http1    atomic.Bool // its latest answer was HTTP/1, where a timeout ends the connection
-	silent   atomic.Bool // an attempt timed out with no answer to any other meanwhile
+	budget  *schedule.Budget
+	answers atomic.Uint64
+	http1   atomic.Bool // its latest answer was HTTP/1, where a timeout ends the connection
+	silent  atomic.Bool // an attempt timed out with no answer to any other meanwhile
 }
 
 func (hs *hosts) init(size int, budget schedule.BudgetRules) {
@@ -43,43 +38,21 @@ func (hs *hosts) init(size int, budget schedule.BudgetRules) {
 	hs.known.Max, hs.known.TTL = size, max(stateTTL, budget.Window)
 }
 
-// nameOf is hostOf, and quicker for the latest host.
-func (hs *hosts) nameOf(u *url.URL) string {
-	if h := hs.latest.Load(); h != nil && h.plain && h.name == u.Host {
-		return h.name
-	}
-	return hostOf(u)
-}
-
-// call counts a call's first attempt at a host, and returns the host.
-func (hs *hosts) call(name string, now time.Duration) *host {
-	h := hs.latest.Load()
-	if h == nil || h.name != name || now-time.Duration(h.lookedUp.Load()) > time.Second {
-		h = hs.lookUp(name, time.Now())
-		h.lookedUp.Store(int64(now))
-	}
-	h.budget.Call(now)
-	return h
-}
-
-func (hs *hosts) lookUp(name string, now time.Time) *host {
+func (hs *hosts) get(name string) *host {
+	now := time.Now()
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	h, ok := hs.known.Get(name, now)
 	if !ok {
-		h = &host{name: strings.Clone(name), budget: schedule.NewBudget(hs.budget)} // name is a slice of the whole URL
-		h.plain = !strings.HasSuffix(name, ":80") && !strings.HasSuffix(name, ":443")
-		hs.known.Set(h.name, h, now)
+		h = &host{budget: schedule.NewBudget(hs.budget)}
+		hs.known.Set(strings.Clone(name), h, now) // name is a slice of the whole URL
 	}
-	hs.latest.Store(h)
 	return h
 }
 
 func (h *host) answered(resp *http.Response) {
 	h.answers.Add(1)
-	if http1 := resp.ProtoMajor == 1; h.http1.Load() != http1 {
-		h.http1.Store(http1)
-	}
+	h.http1.Store(resp.ProtoMajor == 1)
 }
 
 // timedOut records a timeout of an attempt that began after that many answers.
@@ -89,14 +62,14 @@ func (h *host) timedOut(answers uint64) {
 	}
 }
 
-// leaveSilentConnection returns req, changed if need be to get off an HTTP/2
-// connection that has gone silent, which net/http would go on using.
+// leaveSilentConnection gets off an HTTP/2 connection that has gone silent, which
+// net/http would go on using. It reports whether req must have Close set.
 //
 // Closing the connection could cut other requests. So it is closed only if it is
 // idle, and otherwise Close on this request retires it for all later ones.
-func (t *Transport) leaveSilentConnection(h *host, req *http.Request) *http.Request {
+func (t *Transport) leaveSilentConnection(h *host, inner http.RoundTripper, req *http.Request) bool {
 	if !h.silent.Load() || req.Header["Upgrade"] != nil || !h.silent.Swap(false) {
-		return req
+		return false
 	}
 	hs := &t.hosts
 	hs.mu.Lock()
@@ -106,9 +79,7 @@ func (t *Transport) leaveSilentConnection(h *host, req *http.Request) *http.Requ
 	}
 	hs.mu.Unlock()
 	if due {
-		t.CloseIdleConnections()
+		closeIdle(inner)
 	}
-	last := *req
-	last.Close = true
-	return &last
+	return true
 }

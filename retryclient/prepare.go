@@ -1,123 +1,104 @@
 package retryclient
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 )
 
-const deadlineField = "X-Request-Timeout-Ms"
+const (
+	deadlineField = "X-Request-Timeout-Ms"
+	// maxBareBody is the largest body that net/http's write buffer takes whole.
+	maxBareBody = 4096
+)
 
-// prepare returns the request for one attempt: the caller's own if nothing in it
-// must change, and otherwise a copy.
-func (c *call) prepare() (out *http.Request, _ Reason) {
-	in, to := c.req, c.target
-	moves := to.base != nil && to != c.owner
-	strayed := in.Response != nil && ledAwayByFallback(in)
+// build makes a.out: the caller's own request if nothing in it must change, and
+// otherwise a copy.
+func (a *attempt) build() *refusal {
+	in, to := a.in, a.target
+	moves := to.base != nil && to != a.owner
 	switch {
-	case moves || strayed || to.Rewrite != nil || c.addedKey != "" || c.t.cfg.SendDeadline:
-		if out = in.Clone(c.ctx); out.Header == nil {
-			out.Header = http.Header{}
+	case moves || to.Rewrite != nil || a.addsKey || a.t.cfg.SendDeadline:
+		if a.out = in.Clone(a.ctx); a.out.Header == nil {
+			a.out.Header = http.Header{}
 		}
-		out.Trailer = in.Trailer // the caller fills it in while the body is read
-	case c.body != nil:
-		out = in.WithContext(c.ctx)
+		a.out.Trailer = in.Trailer // the caller fills it in while the body is read
+	case a.body != nil:
+		a.out = in.WithContext(a.ctx)
 	default:
-		return in, ""
+		a.out = in
+		return nil
 	}
-	if c.addedKey != "" {
-		out.Header.Set(keyField, c.addedKey)
-	}
-	if c.body != nil {
-		if err := c.body.open(out, c.sendsBodyBare()); err != nil {
-			return nil, c.skip(ReasonBodySpent, c.t.scrub(err, in), 0)
-		}
-	}
-	if strayed {
-		c.t.dropCredentials(out, in)
-		out.Header.Del("Referer") // it holds the first URL's query
+	if a.addsKey {
+		a.out.Header.Set(keyField, a.keyAt(a.step.Target))
 	}
 	if moves {
-		to.move(out.URL, c.owner)
+		to.move(a.out.URL, a.owner)
 	}
-	if err := c.rewrite(out); err != nil {
-		return nil, c.skip(ReasonNotRetryable, fmt.Errorf("the Rewrite of target %q failed: %w", to.Name, c.t.scrub(err, in)), 0)
+	if err := a.openBody(); err != nil {
+		return &refusal{reason: ReasonBodySpent, err: a.t.scrub(err, in), final: true}
 	}
-	return out, ""
+	if err := a.rewrite(); err != nil {
+		err = fmt.Errorf("the Rewrite of target %q failed: %w", to.Name, a.t.scrub(err, in))
+		return &refusal{reason: ReasonNotRetryable, err: err, final: true}
+	}
+	return nil
 }
 
-type movedFromKey struct{}
-
-// markMoved keeps http.Client from taking a response of another host for one of
-// the caller's own.
-func markMoved(resp *http.Response, from *url.URL) {
-	delete(resp.Header, "Set-Cookie") // its jar would file that under from
-	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), movedFromKey{}, from))
-}
-
-// ledAwayByFallback reports whether req follows a redirect that a fallback sent,
-// to a host other than the caller's. http.Client copies most credentials to it.
-func ledAwayByFallback(req *http.Request) (away bool) {
-	for at := req; at.Response != nil && at.Response.Request != nil; {
-		at = at.Response.Request
-		if from, ok := at.Context().Value(movedFromKey{}).(*url.URL); ok {
-			away = !sameOrigin(from, req.URL)
-		}
+func (a *attempt) openBody() (err error) {
+	if a.body == nil {
+		return nil
 	}
-	return away
-}
-
-// sendsBodyBare reports whether the body can go unwatched. net/http sends a small
-// in-memory body in one write with the headers, but not if it is wrapped.
-func (c *call) sendsBodyBare() bool {
-	_, direct := c.t.cfg.Transport.(*http.Transport)
-	return direct && c.target.Rewrite == nil && c.req.GetBody != nil && c.req.ContentLength > 0 && c.req.ContentLength <= 4096
+	out := a.out
+	if out.Body, err = a.body.open(); err != nil {
+		return err
+	}
+	// net/http sends a small in-memory body in one write with the headers, but not if it is wrapped.
+	_, direct := a.target.transport.(*http.Transport)
+	if direct && a.target.Rewrite == nil && out.GetBody != nil && out.ContentLength > 0 && out.ContentLength <= maxBareBody {
+		a.bare = out.Body
+		return nil
+	}
+	a.upload = watchUpload(out, nil)
+	return nil
 }
 
 // rewrite runs the target's Rewrite. Credentials go before it if the request has
 // moved, so that Rewrite can put them back, and after it if Rewrite moved it.
-func (c *call) rewrite(out *http.Request) error {
-	moved := !sameOrigin(out.URL, c.req.URL)
+func (a *attempt) rewrite() error {
+	out := a.out
+	moved := !sameOrigin(out.URL, a.origin())
 	if moved {
-		c.t.dropCredentials(out, c.req)
+		a.t.dropCredentials(out, a.in, a.in.URL)
 	}
-	if c.target.Rewrite == nil {
+	if a.target.Rewrite == nil {
 		return nil
 	}
-	body, getBody := out.Body, out.GetBody
+	getBody := out.GetBody
 	out.GetBody = nil // it would bring back the old body
-	err := c.target.Rewrite(out, c.req)
-	if same, _ := out.Body.(*upload); same == nil || io.ReadCloser(same) != body {
-		c.replaceBody(out)
-	} else if out.GetBody == nil {
+	err := a.target.Rewrite(out, a.in)
+	switch same, _ := out.Body.(*upload); {
+	case out.Body == nil || out.Body == http.NoBody:
+		a.closeUpload()
+		out.ContentLength, a.upload = 0, nil
+	case same == nil || same != a.upload:
+		a.upload = watchUpload(out, a.upload)
+	case out.GetBody == nil:
 		out.GetBody = getBody
 	}
-	if err == nil && !moved && !sameOrigin(out.URL, c.req.URL) {
-		c.t.dropCredentials(out, c.req)
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func (c *call) replaceBody(out *http.Request) {
-	if out.Body == nil || out.Body == http.NoBody {
-		if out.ContentLength = 0; c.body != nil {
-			c.body.endAttempt()
-		}
-		return
+	if a.hostName = hostOf(out.URL); !moved && !sameOrigin(out.URL, a.origin()) {
+		a.t.dropCredentials(out, a.in, a.in.URL)
 	}
-	if c.body == nil {
-		c.body = &replay{}
-	}
-	c.body.replace(out)
+	return nil
 }
 
 // tellDeadline sets the deadline's field in out, unless the caller's is shorter.
-func tellDeadline(ctx context.Context, out *http.Request) {
-	deadline, ok := ctx.Deadline()
+func tellDeadline(out *http.Request) {
+	deadline, ok := out.Context().Deadline()
 	if !ok {
 		return
 	}

@@ -16,39 +16,31 @@ const (
 	maxDrainTime  = 500 * time.Millisecond
 )
 
-// A responseBody ends its attempt's context and frees its slots when it ends.
+// A responseBody releases its attempt when it ends.
 type responseBody struct {
 	io.ReadCloser
-	ctx  attemptContext
-	pass *pass
+	attempt *attempt
 }
 
-func (b *responseBody) wrap(resp *http.Response) {
-	b.ReadCloser, resp.Body = resp.Body, b
-	if resp.StatusCode == http.StatusSwitchingProtocols {
-		if w, ok := b.ReadCloser.(io.Writer); ok {
-			resp.Body = upgradedBody{b, w}
-		}
+func (a *attempt) wrapResponse() {
+	b := &responseBody{ReadCloser: a.resp.Body, attempt: a}
+	a.resp.Body = b
+	if w, ok := b.ReadCloser.(io.Writer); ok && a.resp.StatusCode == http.StatusSwitchingProtocols {
+		a.resp.Body = upgradedBody{b, w}
 	}
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil {
-		b.release()
+		b.attempt.release()
 	}
 	return n, err
 }
 
 func (b *responseBody) Close() error {
-	err := b.ReadCloser.Close()
-	b.release()
-	return err
-}
-
-func (b *responseBody) release() {
-	b.ctx.end(context.Canceled)
-	b.pass.freeSlots()
+	defer b.attempt.release()
+	return b.ReadCloser.Close()
 }
 
 // An upgradedBody is the connection of a 101 response.
@@ -65,45 +57,18 @@ func (b upgradedBody) CloseWrite() error {
 	return fmt.Errorf("CloseWrite: %w", http.ErrNotSupported)
 }
 
-// keepResponse reads the response into memory. That frees its connection and
-// slots, and leaves it to be returned should no later attempt get one.
-func (c *call) keepResponse() {
-	if c.resp == nil || c.respKept {
-		return
+// buffer reads the response into memory and ends the attempt. That frees its connection
+// and slots, and leaves the response to be returned should no later attempt get one.
+func (a *attempt) buffer() (whole bool) {
+	if a.buffered {
+		return true
 	}
-	data, whole := drain(c.ctx, c.resp, min(maxDrainTime, c.left()/4))
-	if !whole {
-		c.err = fmt.Errorf("a response with status %d was too large or slow to keep", c.resp.StatusCode)
-		c.resp = nil
-		return
-	}
-	c.resp.Body, c.respKept = io.NopCloser(bytes.NewReader(data)), true
-}
-
-func (c *call) dropResponse() {
-	if c.resp != nil {
-		c.resp.Body.Close()
-		c.resp = nil
-	}
-}
-
-func drain(ctx context.Context, resp *http.Response, limit time.Duration) (data []byte, whole bool) {
-	body := resp.Body
-	if body == http.NoBody {
-		return nil, true
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(a.ctx, min(maxDrainTime, a.left()/4))
 	defer cancel()
-	stop := context.AfterFunc(ctx, func() {
-		if ours, ok := body.(*responseBody); ok {
-			ours.ctx.end(context.Canceled)
-		}
-		body.Close()
-	})
-	data, err := io.ReadAll(io.LimitReader(body, maxDrainBytes+1))
-	if !stop() {
-		return nil, false
-	}
-	body.Close()
-	return data, err == nil && len(data) <= maxDrainBytes
+	stop := context.AfterFunc(ctx, func() { a.cut(context.Canceled) })
+	data, err := io.ReadAll(io.LimitReader(a.resp.Body, maxDrainBytes+1))
+	stop()
+	a.discard()
+	a.resp.Body, a.buffered = io.NopCloser(bytes.NewReader(data)), true
+	return err == nil && len(data) <= maxDrainBytes
 }

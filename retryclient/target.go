@@ -1,6 +1,7 @@
 package retryclient
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -34,9 +35,18 @@ type Target struct {
 	// Provider groups targets for the breakers. Empty means none.
 	Provider string
 	// Fallbacks names the targets to try next. Each brings its own, depth first,
-	// and none is tried twice. A POST that may have been processed, as after a 401
-	// or a 500, moves on only if it is marked [Safe].
+	// and none is listed twice. A POST that may have been processed, as after a 401
+	// or a 500, moves on only as Records allows, or if it is marked [Safe].
 	Fallbacks []string
+	// Records names the store in which the target keeps its idempotency records.
+	// A request with a key moves freely among targets that name the same one. It
+	// moves to any other only if nothing ran and Config.AddIdempotencyKey made the
+	// key, since the caller's own may have been sent before. Empty means that the
+	// target shares its records with none.
+	Records string
+	// Transport replaces Config.Transport for this target, and for its redirects to
+	// the same origin. Signing and token refresh belong here. Nil means Config.Transport.
+	Transport http.RoundTripper
 	// Rewrite changes each attempt at this target: its credentials, URL or body.
 	// It must leave in, the caller's request, alone, and read the body from out.
 	// With a new Body it sets ContentLength too. An error skips the target. Nil
@@ -66,10 +76,16 @@ type target struct {
 	Target
 	base  *url.URL // nil without URL; its path has no trailing slash
 	rules schedule.Rules
-	chain []*target // itself, then its fallbacks
+	chain []*target         // itself, then its fallbacks
+	plan  []schedule.Target // of chain
+
+	transport http.RoundTripper
+	gated     bool // an attempt may have to wait for quota or a slot
+	keySuffix string
 }
 
 type targetSet struct {
+	none   *target // for requests that belong to no target
 	all    []*target
 	byName map[string]*target
 	byHost map[string][]*target // longest path first
@@ -78,7 +94,7 @@ type targetSet struct {
 // SetTargets replaces all the targets in one step, or on an error none. A call
 // that has begun keeps those that it began with.
 func (t *Transport) SetTargets(targets []Target) error {
-	set := &targetSet{byName: map[string]*target{}, byHost: map[string][]*target{}}
+	set := &targetSet{none: t.resolve(Target{}), byName: map[string]*target{}, byHost: map[string][]*target{}}
 	for i, given := range targets {
 		made, err := t.newTarget(given)
 		if err == nil && set.byName[given.Name] != nil {
@@ -92,10 +108,11 @@ func (t *Transport) SetTargets(targets []Target) error {
 			set.byHost[hostOf(made.base)] = append(set.byHost[hostOf(made.base)], made)
 		}
 	}
-	for _, first := range set.all {
+	for _, first := range append(slices.Clip(set.all), set.none) {
 		if err := set.expand(first, first, map[*target]bool{}); err != nil {
 			return err
 		}
+		first.plan = planOf(first.chain, schedule.Rules{})
 	}
 	for _, sharing := range set.byHost {
 		slices.SortStableFunc(sharing, func(a, b *target) int { return len(b.base.Path) - len(a.base.Path) })
@@ -119,24 +136,49 @@ func (t *Transport) newTarget(given Target) (*target, error) {
 	if given.Name == "" {
 		return nil, errors.New("no Name; give it one")
 	}
-	rules := userRules(given.MaxAttempts, given.AttemptTimeout, given.MaxRetryAfter, given.Backoff)
-	if err := errors.Join(rules.Check(), notNegative("MaxConcurrent", given.MaxConcurrent)); err != nil {
+	if err := errors.Join(given.limits().Check(), notNegative("MaxConcurrent", given.MaxConcurrent)); err != nil {
 		return nil, err
 	}
-	given.Fallbacks = slices.Clone(given.Fallbacks)
-	made := &target{Target: given, rules: rules.Over(t.untargeted.rules)}
+	made := t.resolve(given)
 	if given.URL == "" {
 		return made, nil
 	}
 	base, err := url.Parse(strings.TrimRight(strings.TrimSpace(given.URL), "/"))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" {
-		return nil, errors.New("a URL that is not absolute; write it as https://api.example.com/v1")
+		return nil, &schedule.Invalid{Field: "URL", Problem: "a URL that is not absolute", Mend: "write it as https://api.example.com/v1"}
 	}
 	if base.User != nil || base.RawQuery != "" || base.Fragment != "" {
-		return nil, errors.New("a URL with a user, query or fragment; add those in Rewrite")
+		return nil, &schedule.Invalid{Field: "URL", Problem: "a URL with a user, query or fragment", Mend: "add those in Rewrite"}
 	}
 	made.base = base
 	return made, nil
+}
+
+func (t Target) limits() schedule.Rules {
+	return userRules(t.MaxAttempts, t.AttemptTimeout, t.MaxRetryAfter, t.Backoff)
+}
+
+// resolve lays a target over the Config.
+func (t *Transport) resolve(given Target) *target {
+	cfg := &t.cfg
+	given.Fallbacks = slices.Clone(given.Fallbacks)
+	made := &target{Target: given, rules: given.limits().Over(t.rules), transport: given.Transport, keySuffix: keySuffix(given.Name)}
+	if made.transport == nil {
+		made.transport = cfg.Transport
+	}
+	made.gated = cfg.Pace || cfg.MaxConcurrent > 0 || given.MaxConcurrent > 0 ||
+		cmp.Or(given.Limiter, cfg.Limiter) != nil || cmp.Or(given.Cap, cfg.Cap) != nil
+	return made
+}
+
+// planOf describes a chain to package schedule, with a request's own rules laid over it.
+func planOf(chain []*target, own schedule.Rules) []schedule.Target {
+	plan := make([]schedule.Target, len(chain))
+	for i, to := range chain {
+		rules := own.Over(to.rules)
+		plan[i] = schedule.Target{Rules: &rules, Records: to.Records}
+	}
+	return plan
 }
 
 // expand adds next and its fallbacks to first's chain.
@@ -156,41 +198,3 @@ func (s *targetSet) expand(first, next *target, seen map[*target]bool) error {
 	}
 	return nil
 }
-
-// owner returns the target that u lies under, or nil.
-func (s *targetSet) owner(host string, u *url.URL) *target {
-	for _, candidate := range s.byHost[host] {
-		if candidate.holds(u) {
-			return candidate
-		}
-	}
-	return nil
-}
-
-func (t *target) holds(u *url.URL) bool {
-	if t.base == nil || !sameOrigin(t.base, u) {
-		return false
-	}
-	rest, ok := strings.CutPrefix(u.EscapedPath(), t.base.EscapedPath())
-	return ok && (rest == "" || rest[0] == '/')
-}
-
-// move points u, which lies under from if that is not nil, at t.
-func (t *target) move(u *url.URL, from *target) {
-	path, escaped := u.Path, u.EscapedPath()
-	if from != nil {
-		path, escaped = strings.TrimPrefix(path, from.base.Path), strings.TrimPrefix(escaped, from.base.EscapedPath())
-	}
-	u.Scheme, u.Host = t.base.Scheme, t.base.Host
-	u.Path, u.RawPath = t.base.Path+path, t.base.EscapedPath()+escaped
-}
-
-// hostOf gives one spelling to each host and port.
-func hostOf(u *url.URL) string {
-	if u.Scheme == "https" {
-		return strings.ToLower(strings.TrimSuffix(u.Host, ":443"))
-	}
-	return strings.ToLower(strings.TrimSuffix(u.Host, ":80"))
-}
-
-func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && hostOf(a) == hostOf(b) }

@@ -1,25 +1,26 @@
 package retryclient
 
 import (
-	"errors"
 	"hash/maphash"
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/internal/pace"
+	"github.com/weir/weir/internal/schedule"
 )
 
 // A Transport is an http.RoundTripper that retries, paces and fails over. It is
-// safe for concurrent use, and owns no goroutine.
+// safe for concurrent use, and has nothing to close.
 type Transport struct {
-	cfg        Config
-	epoch      time.Time
-	untargeted target // for requests that belong to no target
-	noOptions  Options
-	targets    atomic.Pointer[targetSet]
-	hosts      hosts
-	pacers     pacers
-	bulkheads  bulkheads
-	watchdog   watchdog
+	cfg       Config
+	rules     schedule.Rules
+	epoch     time.Time
+	seed      maphash.Seed
+	targets   atomic.Pointer[targetSet]
+	hosts     hosts
+	pacers    *pace.Set
+	bulkheads bulkheads
 }
 
 // New returns an http.Client whose Transport is [NewTransport]'s.
@@ -37,11 +38,8 @@ func NewTransport(cfg Config) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{cfg: cfg, epoch: time.Now(), untargeted: target{rules: rules}}
-	t.untargeted.chain = []*target{&t.untargeted}
+	t := &Transport{cfg: cfg, rules: rules, epoch: time.Now(), seed: maphash.MakeSeed(), pacers: pace.NewSet(cfg.MaxHosts, cfg.MaxWaiters)}
 	t.hosts.init(cfg.MaxHosts, budget)
-	t.pacers.init(cfg.MaxHosts, cfg.MaxWaiters, maphash.MakeSeed())
-	t.watchdog.init(t.epoch)
 	t.bulkheads.maxWaiters = cfg.MaxWaiters
 	if err := t.SetTargets(cfg.Targets); err != nil {
 		return nil, err
@@ -52,27 +50,28 @@ func NewTransport(cfg Config) (*Transport, error) {
 // RoundTrip sends req as often as the rules allow. When it gives up it returns
 // the last response, with its body unread, or else an [*Error].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	var c call // a literal would be built aside and copied
-	c.t, c.req, c.ctx, c.options = t, req, req.Context(), &t.noOptions
-	if req.Body != nil && req.Body != http.NoBody {
-		c.body = newReplay(req, t.cfg.MaxBufferedBody)
-	}
+	c := new(call)
 	defer c.cleanUp()
-	if req.URL == nil {
-		return nil, &Error{Err: errors.New("the request has no URL")}
-	}
-	if err := c.begin(); err != nil {
-		return nil, &Error{Err: err, IdempotencyKey: keyOf(req)}
+	if c.err = c.prepare(t, req); c.err != nil {
+		return nil, c.failure()
 	}
 	return c.finish(c.run())
 }
 
-// now is the time since the epoch, which is half the work of time.Now.
+// now is the budgets' clock.
 func (t *Transport) now() time.Duration { return time.Since(t.epoch) }
 
-// CloseIdleConnections passes the call on to Config.Transport, if that has the method.
+// CloseIdleConnections passes the call on to Config.Transport and to each target's
+// Transport, if they have the method.
 func (t *Transport) CloseIdleConnections() {
-	if inner, ok := t.cfg.Transport.(interface{ CloseIdleConnections() }); ok {
+	closeIdle(t.cfg.Transport)
+	for _, to := range t.targets.Load().all {
+		closeIdle(to.Transport)
+	}
+}
+
+func closeIdle(inner http.RoundTripper) {
+	if inner, ok := inner.(interface{ CloseIdleConnections() }); ok {
 		inner.CloseIdleConnections()
 	}
 }

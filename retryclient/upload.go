@@ -4,126 +4,114 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// How long to wait for a Read that an abandoned attempt has under way. A body of
-// unknown length may be a stream, whose Read can block for ever.
-const (
-	readGrace       = time.Second
-	streamReadGrace = 100 * time.Millisecond
-)
-
-var errUploadStopped = errors.New("retryclient: the attempt has ended")
+var errUploadClosed = errors.New("retryclient: the attempt has ended")
 
 // A bodyError is a fault in the request's own body, which no retry can mend.
 type bodyError struct{ error }
 
 func (e *bodyError) Unwrap() error { return e.error }
 
-// progress is what one attempt's uploads have done.
+// An upload is the body that one attempt reads. The inner transport may go on
+// reading after RoundTrip has returned, so it reads nothing once it is closed.
+type upload struct {
+	*progress
+	body     io.ReadCloser
+	length   int64   // zero or less if unknown
+	replaces *upload // the body that Rewrite made this one from, or nil
+	read     int64
+	closed   atomic.Bool
+}
+
+// progress is what an attempt has done with its body, and the copies from GetBody.
 type progress struct {
+	touched atomic.Bool
+
 	mu      sync.Mutex
 	reading int
 	last    time.Time
 	fault   error
 }
 
-// stalled returns how long the upload has waited on the server, if it has begun.
-// Time inside the body's own Read is the caller's, and does not count.
-func (p *progress) stalled() (time.Duration, bool) {
-	if p == nil {
-		return 0, false
+// watchUpload wraps out's body.
+func watchUpload(out *http.Request, replaces *upload) *upload {
+	u := &upload{progress: new(progress), body: out.Body, length: out.ContentLength, replaces: replaces}
+	if getBody := out.GetBody; getBody != nil {
+		out.GetBody = func() (io.ReadCloser, error) {
+			body, err := getBody()
+			if err != nil {
+				return nil, err
+			}
+			return &upload{progress: u.progress, body: body, length: u.length}, nil
+		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.reading > 0 {
-		return 0, true
-	}
-	return time.Since(p.last), !p.last.IsZero()
-}
-
-// An upload is the body that one attempt reads. The inner transport may go on
-// reading after RoundTrip has returned, so it is stopped before the next is opened.
-type upload struct {
-	body     io.ReadCloser
-	length   int64 // zero or less if unknown
-	progress *progress
-	replaces *upload // the body that Rewrite made this one from, or nil
-	closing  sync.Once
-
-	// Guarded by progress.mu.
-	read    int64
-	reading bool
-	stopped bool
-	idle    chan struct{} // closed when a Read that stop found under way returns
+	out.Body = u
+	return u
 }
 
 func (u *upload) Read(b []byte) (int, error) {
-	p := u.progress
-	p.mu.Lock()
-	if u.stopped {
-		p.mu.Unlock()
-		return 0, errUploadStopped
+	if u.closed.Load() {
+		return 0, errUploadClosed
 	}
-	u.reading = true
-	p.reading++
-	p.mu.Unlock()
+	u.touched.Store(true)
+	u.mu.Lock()
+	u.reading++
+	u.mu.Unlock()
 
 	n, err := u.body.Read(b)
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	u.read += int64(n)
-	u.reading, p.last = false, time.Now()
-	p.reading--
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.reading--
+	u.read, u.last = u.read+int64(n), time.Now()
 	switch {
-	case u.stopped:
-		close(u.idle)
+	case u.closed.Load():
 	case err != nil && err != io.EOF:
-		p.fault = err
+		u.fault = err
 	case u.length > 0 && (u.read > u.length || err == io.EOF && u.read < u.length):
-		p.fault = fmt.Errorf("its length is not the ContentLength of %d", u.length)
+		u.fault = fmt.Errorf("its length is not the ContentLength of %d", u.length)
 	}
 	return n, err
 }
 
-// stop refuses further reads, and reports whether none is still under way.
-func (u *upload) stop() bool {
-	u.progress.mu.Lock()
-	u.stopped = true
-	if u.reading && u.idle == nil {
-		u.idle = make(chan struct{})
+func (u *upload) Close() error {
+	if u == nil || u.closed.Swap(true) {
+		return nil
 	}
-	idle := u.idle
-	u.progress.mu.Unlock()
-	if idle == nil {
-		return true
-	}
-	limit := readGrace
-	if u.length <= 0 {
-		limit = streamReadGrace
-	}
-	grace := time.NewTimer(limit)
-	defer grace.Stop()
-	select {
-	case <-idle:
-		return true
-	case <-grace.C:
-		return false
-	}
+	return errors.Join(u.body.Close(), u.replaces.Close())
 }
 
-func (u *upload) Close() (err error) {
-	u.closing.Do(func() {
-		// The transport closes a body to end a Read that blocks, so then the source must close.
-		if r, ok := u.body.(*recordingReader); ok && r.whole() && !u.stop() {
-			r.lose()
-		}
-		if err = u.body.Close(); u.replaces != nil {
-			u.replaces.Close()
-		}
-	})
-	return err
+// stalled returns how long the upload has waited on the server, if it has begun.
+// Time inside the body's own Read is the caller's, and does not count.
+func (u *upload) stalled() (time.Duration, bool) {
+	if u == nil {
+		return 0, false
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.reading > 0 {
+		return 0, true
+	}
+	return time.Since(u.last), !u.last.IsZero()
+}
+
+// blame marks an attempt's error as the body's fault, if it was.
+func (u *upload) blame(err error) error {
+	if u == nil {
+		return err
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	switch {
+	case u.fault == nil:
+		return err
+	case errors.Is(err, u.fault):
+		return &bodyError{err}
+	}
+	return &bodyError{fmt.Errorf("the request's body failed (%w): %w", u.fault, err)}
 }

@@ -3,7 +3,6 @@ package schedule
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -38,17 +37,25 @@ func Profile(profile uint8) (Rules, error) {
 	return Rules{}, fmt.Errorf("unknown Profile %d; use retry.Standard or retry.Interactive", profile)
 }
 
-// Check reports the first field of a user's rules that cannot be meant.
+// An Invalid is a setting that cannot be meant.
+type Invalid struct {
+	Field         string
+	Problem, Mend string
+}
+
+func (e *Invalid) Error() string { return e.Problem + "; " + e.Mend }
+
+// Check reports the first field of a user's rules that cannot be meant, as an *Invalid.
 func (r Rules) Check() error {
 	switch {
 	case r.MaxAttempts < 0:
-		return fmt.Errorf("negative MaxAttempts (%d); use 1 for no retries, or 0 for the default", r.MaxAttempts)
+		return &Invalid{"MaxAttempts", fmt.Sprintf("negative MaxAttempts (%d)", r.MaxAttempts), "use 1 for no retries, or 0 for the default"}
 	case r.MaxRetryAfter < 0:
-		return fmt.Errorf("negative MaxRetryAfter (%v); use the longest wait to accept, or 0 for the default", r.MaxRetryAfter)
+		return &Invalid{"MaxRetryAfter", fmt.Sprintf("negative MaxRetryAfter (%v)", r.MaxRetryAfter), "use the longest wait to accept, or 0 for the default"}
 	case r.Base < 0 || r.Max < 0:
-		return errors.New("negative Backoff.Base or Backoff.Max; use a positive wait, or 0 for the default")
+		return &Invalid{"Backoff", "negative Backoff.Base or Backoff.Max", "use a positive wait, or 0 for the default"}
 	case r.Max > 0 && r.Max < r.Base:
-		return fmt.Errorf("a Backoff.Max (%v) below Backoff.Base (%v); raise Max or lower Base", r.Max, r.Base)
+		return &Invalid{"Backoff.Max", fmt.Sprintf("a Backoff.Max (%v) below Backoff.Base (%v)", r.Max, r.Base), "raise Max or lower Base"}
 	}
 	return nil
 }

@@ -1,15 +1,13 @@
-package retryclient
+package pace
 
 import (
 	"strings"
 	"time"
-
-	"github.com/weir/weir/headers"
 )
 
 const (
-	maxPacedQuotas = 16
-	maxPacedCost   = 1 << 40 // keeps sums of costs from overflowing
+	maxQuotas = 16
+	maxCost   = 1 << 40 // keeps sums of costs from overflowing
 
 	// scoutPatience is how long held requests wait for the answer to the one that
 	// went ahead. It halves with each further one, so all go within twice that.
@@ -29,7 +27,7 @@ func (u *usage) add(o usage, sign int64) {
 
 // An answer is what a pacer knows of one response.
 type answer struct {
-	turn    *turn
+	turn    *Turn
 	number  uint64
 	at      time.Time
 	refused bool
@@ -152,7 +150,7 @@ func (q *quota) take(need, flying usage, now time.Time) (early bool) {
 	return false
 }
 
-func (q *quota) learn(said headers.Quota, a answer) {
+func (q *quota) learn(said Report, a answer) {
 	// Answers to requests that were in flight together come in any order. The
 	// lowest was the last, and so counts the others.
 	if a.turn.answers < q.number && said.Remaining >= q.remaining && (!a.refused || q.number == a.number) {
@@ -175,7 +173,7 @@ func (q *quota) learn(said headers.Quota, a answer) {
 	q.scoutAt, q.patience = time.Time{}, scoutPatience
 }
 
-func (q *quota) inferRefill(said headers.Quota, a answer, named bool) {
+func (q *quota) inferRefill(said Report, a answer, named bool) {
 	early := a.turn.early && q.lacks(a.turn.need, usage{}) > 0
 	switch {
 	case q.refill == refillAtReset:

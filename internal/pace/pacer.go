@@ -1,64 +1,16 @@
-package retryclient
+package pace
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/maphash"
-	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/weir/weir/headers"
-	"github.com/weir/weir/internal/expiring"
 	"github.com/weir/weir/internal/waitq"
-	"github.com/weir/weir/ratelimit"
 )
 
-// pacers holds a pacer for each host and credential, under a digest of the two.
-type pacers struct {
-	seed       maphash.Seed
-	maxWaiters int
-
-	mu    sync.Mutex
-	known expiring.Map[uint64, *pacer]
-}
-
-func (ps *pacers) init(size, maxWaiters int, seed maphash.Seed) {
-	ps.seed, ps.maxWaiters = seed, maxWaiters
-	ps.known.Max, ps.known.TTL, ps.known.Busy = size, stateTTL, (*pacer).busy
-}
-
-func (t *Transport) paceKey(host string, req *http.Request) uint64 {
-	digest := func(a, b string) uint64 { return maphash.Comparable(t.pacers.seed, [2]string{a, b}) }
-	if t.cfg.PaceKey != nil {
-		return digest(host, t.cfg.PaceKey(req))
-	}
-	key := digest(host, "")
-	t.eachCredential(req, func(name, value string) {
-		// These change from one request to the next, and do not say whose it is.
-		if name = strings.ToLower(name); !containsAny(name, "cookie", "signature") && name != "sig" {
-			key += digest(name, value)
-		}
-	})
-	return key
-}
-
-func (ps *pacers) get(key uint64) *pacer {
-	now := time.Now()
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	p, ok := ps.known.Get(key, now)
-	if !ok {
-		// Until the first answer, a quota that is due makes one request scout ahead.
-		p = &pacer{quotas: []*quota{{patience: scoutPatience}}, held: map[*waitq.Waiter[*turn]]struct{}{}}
-		p.queue.Max = ps.maxWaiters
-		ps.known.Set(key, p, now)
-	}
-	return p
-}
+var errTooLate = errors.New("no room before the deadline")
 
 // A pacer lets requests that share quotas go, in order, while there is room.
 type pacer struct {
@@ -70,13 +22,14 @@ type pacer struct {
 	// After a refusal nothing goes until blockedUntil, and the held then go evenly until spreadUntil.
 	blockedUntil, spreadUntil, nextRelease time.Time
 
-	queue waitq.Queue[*turn]
-	held  map[*waitq.Waiter[*turn]]struct{} // queue's waiters, and for a moment those that have left it
+	queue waitq.Queue[*Turn]
+	held  map[*waitq.Waiter[*Turn]]struct{} // queue's waiters, and for a moment those that have left it
 	timer *time.Timer                       // set while any are held
 }
 
-// A turn is one request at a pacer. Its methods accept nil, for no pacing.
-type turn struct {
+// A Turn is leave for one request to go. It ends with Done or GiveBack, and its methods
+// accept nil, for no pacing.
+type Turn struct {
 	pacer    *pacer
 	need     usage
 	deadline time.Time
@@ -94,8 +47,8 @@ func (p *pacer) busy() bool {
 }
 
 // acquire returns a turn when there is room. If wait is set, ctx has a deadline.
-func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *refusal) {
-	t := &turn{pacer: p, need: usage{1, min(cost, maxPacedCost)}}
+func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*Turn, *Refusal) {
+	t := &Turn{pacer: p, need: usage{1, min(cost, maxCost)}}
 	t.deadline, _ = ctx.Deadline()
 	p.mu.Lock()
 	now := time.Now()
@@ -110,12 +63,12 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *ref
 	t.retryAfter = max(soonest.Sub(now), 0)
 	if !wait || !soonest.Before(t.deadline) {
 		p.mu.Unlock()
-		return nil, t.refused(wait)
+		return nil, &Refusal{RetryAfter: t.retryAfter}
 	}
 	w, err := p.queue.Push(0, t)
 	if err != nil {
 		p.mu.Unlock()
-		return nil, &refusal{ReasonFull, ErrNoSlot, t.retryAfter}
+		return nil, &Refusal{Full: true, RetryAfter: t.retryAfter}
 	}
 	p.held[w] = struct{}{}
 	p.dispatch(now)
@@ -130,17 +83,10 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*turn, *ref
 		return t, nil
 	}
 	p.dispatch(time.Now())
-	if !errors.Is(err, ErrNoQuota) {
+	if !errors.Is(err, errTooLate) {
 		t.retryAfter = 0
 	}
-	return nil, t.refused(wait)
-}
-
-func (t *turn) refused(forDeadline bool) *refusal {
-	if forDeadline {
-		return &refusal{ReasonNoQuota, fmt.Errorf("%w: %w", ErrNoQuota, ratelimit.ErrDeadline), t.retryAfter}
-	}
-	return &refusal{ReasonNoQuota, ErrNoQuota, t.retryAfter}
+	return nil, &Refusal{RetryAfter: t.retryAfter}
 }
 
 // ready returns when need may go if no answer comes first, and the soonest that
@@ -167,7 +113,7 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-func (p *pacer) release(t *turn, now time.Time) {
+func (p *pacer) release(t *Turn, now time.Time) {
 	for _, q := range p.quotas {
 		t.early = q.take(t.need, p.flying, now) || t.early
 	}
@@ -200,8 +146,8 @@ func (p *pacer) tick() {
 	p.dispatch(time.Now())
 }
 
-// overtaken reports whether a refusal has blocked the pacer since t was given.
-func (t *turn) overtaken() bool {
+// Overtaken reports whether a refusal has blocked the pacer since t was given.
+func (t *Turn) Overtaken() bool {
 	if t == nil {
 		return false
 	}
@@ -210,8 +156,8 @@ func (t *turn) overtaken() bool {
 	return time.Now().Before(t.pacer.blockedUntil)
 }
 
-// giveBack ends a turn whose request was not sent.
-func (t *turn) giveBack() {
+// GiveBack ends a turn whose request was not sent.
+func (t *Turn) GiveBack() {
 	if t == nil {
 		return
 	}
@@ -225,20 +171,13 @@ func (t *turn) giveBack() {
 	p.dispatch(time.Now())
 }
 
-// done ends a turn with its response, which is nil after an error. A 429 that
-// names no wait holds the others for backoff.
-func (t *turn) done(resp *http.Response, r *result, backoff time.Duration) {
+// Done ends a turn whose request was sent.
+func (t *Turn) Done(r Result) {
 	if t == nil {
 		return
 	}
 	now := time.Now()
-	a := answer{turn: t, at: now, wait: r.hint}
-	var said []headers.Quota
-	if resp != nil {
-		said = headers.ParseQuotas(resp.Header, now)
-		a.refused = r.status == http.StatusTooManyRequests && !r.verdict.ShortBackoff && (r.hinted || r.verdict.Action != Done) ||
-			r.status == http.StatusForbidden && r.hinted
-	}
+	a := answer{turn: t, at: now, refused: r.Kind == Refused, wait: r.Wait}
 	p := t.pacer
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -246,16 +185,13 @@ func (t *turn) done(resp *http.Response, r *result, backoff time.Duration) {
 	p.answers++
 	a.number = p.answers
 	if a.refused {
-		if !r.hinted {
-			a.wait = backoff
-		}
 		p.block(now, min(a.wait, stateTTL))
 	}
-	p.learn(said, a, resp != nil && resp.StatusCode < 500 && !a.refused)
+	p.learn(r.Quotas, a, r.Kind == Served)
 	for w := range p.held {
 		if _, soonest := p.ready(w.Value.need); !soonest.Before(w.Value.deadline) {
 			w.Value.retryAfter = soonest.Sub(now)
-			w.Wake(ErrNoQuota)
+			w.Wake(errTooLate)
 		}
 	}
 	p.dispatch(now)
@@ -269,9 +205,9 @@ func (p *pacer) block(now time.Time, wait time.Duration) {
 
 // learn updates the quotas from one answer. If that was an ordinary one, a quota
 // that is due and that it did not mention no longer applies.
-func (p *pacer) learn(said []headers.Quota, a answer, ordinary bool) {
+func (p *pacer) learn(said []Report, a answer, ordinary bool) {
 	p.quotas = slices.DeleteFunc(p.quotas, func(q *quota) bool {
-		if slices.ContainsFunc(said, func(s headers.Quota) bool { return s.Name == q.name }) {
+		if slices.ContainsFunc(said, func(s Report) bool { return s.Name == q.name }) {
 			return false
 		}
 		q.remaining, q.scoutAt = max(q.remaining-q.units(a.turn.need), 0), time.Time{}
@@ -279,7 +215,7 @@ func (p *pacer) learn(said []headers.Quota, a answer, ordinary bool) {
 	})
 	for _, s := range said {
 		i := slices.IndexFunc(p.quotas, func(q *quota) bool { return q.name == s.Name })
-		if i < 0 && len(p.quotas) < maxPacedQuotas {
+		if i < 0 && len(p.quotas) < maxQuotas {
 			i, p.quotas = len(p.quotas), append(p.quotas, newQuota(s.Name))
 		}
 		if i >= 0 {
