@@ -28,11 +28,12 @@ type app struct {
 	shedder *shed.Shedder
 	runner  *idempotency.Runner
 	health  *health.Checker
+	ledger  ledger
 
 	cleanups []func(context.Context) error // in the order to run them
 }
 
-// A backend is what memstore and redisstore both are.
+// A backend is what memstore, redisstore and pgstore all are.
 type backend interface {
 	store.Limiter
 	store.Records
@@ -44,7 +45,7 @@ func newApp(ctx context.Context, opts options) (*app, error) {
 		byIP:    middleware.ByIP(middleware.IPConfig{TrustedProxies: opts.trustedProxies}),
 	}
 	prometheus.MustRegister(a.metrics)
-	st, err := a.openStore(opts)
+	st, err := a.openStore(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -80,12 +81,22 @@ func newApp(ctx context.Context, opts options) (*app, error) {
 	}
 	a.metrics.WatchShedder(a.shedder)
 
-	// Redis is no readiness check: all replicas would fail it together.
+	// The store is no readiness check: all replicas would fail it together.
 	a.health, err = health.New(health.Config{DrainDelay: opts.drainDelay})
 	return a, err
 }
 
-func (a *app) openStore(opts options) (backend, error) {
+func (a *app) openStore(ctx context.Context, opts options) (backend, error) {
+	if opts.postgres != "" {
+		pg, err := openPostgres(ctx, opts.postgres)
+		if err != nil {
+			return nil, err
+		}
+		a.ledger = pg
+		a.onShutdown(pg.close)
+		return pg.store, nil
+	}
+	a.ledger = new(provider)
 	rdb, err := newRedisClient(opts)
 	if err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ type options struct {
 	check          bool
 
 	redis, cluster, sentinel string
+	postgres                 string
 	localFirst               bool
 	storeTimeout             time.Duration
 }
@@ -37,6 +38,7 @@ func parseFlags() (o options) {
 	flag.StringVar(&o.redis, "redis", "", "keep state in the Redis at this `URL`, and not in memory: "+redisURL)
 	flag.StringVar(&o.cluster, "redis-cluster", "", "or in the Redis Cluster at this `URL`: "+clusterURL)
 	flag.StringVar(&o.sentinel, "redis-sentinel", "", "or in the master that the Sentinels at this `URL` name: "+sentinelURL)
+	flag.StringVar(&o.postgres, "postgres", "", "or, with the payments themselves, in the PostgreSQL at this `URL`: "+postgresURL)
 	flag.BoolVar(&o.localFirst, "local-first", false, "admit busy keys from credit, with no round trip to Redis")
 	flag.DurationVar(&o.storeTimeout, "store-timeout", 0, "the bound on one store call (default 50ms for limits, 1s for payments)")
 	flag.CommandLine.SetOutput(stderr{})
@@ -72,6 +74,8 @@ func (o options) validate() error {
 		return errors.New("-check needs -policy FILE")
 	case o.redis != "" && o.cluster+o.sentinel != "", o.cluster != "" && o.sentinel != "":
 		return errors.New("give only one of -redis, -redis-cluster and -redis-sentinel")
+	case o.postgres != "" && o.redis+o.cluster+o.sentinel != "":
+		return errors.New("give -postgres or a Redis, not both")
 	case o.localFirst && o.redis+o.cluster+o.sentinel == "":
 		return errors.New("-local-first needs -redis, -redis-cluster or -redis-sentinel")
 	}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"io"
+	"log/slog"
 	"net/http"
 	"regexp"
 	"strings"
@@ -21,11 +23,22 @@ type payment struct {
 
 var currencyCode = regexp.MustCompile(`^[A-Za-z]{3}$`)
 
-// payments stands in for a payment provider. It only counts.
-type payments struct{ made atomic.Int64 }
+// A ledger is where payments are made.
+type ledger interface {
+	add(context.Context, payment) error
+	count(context.Context) (int64, error)
+}
+
+// A provider stands in for a payment provider. It only counts.
+type provider struct{ made atomic.Int64 }
+
+func (p *provider) add(context.Context, payment) error   { p.made.Add(1); return nil }
+func (p *provider) count(context.Context) (int64, error) { return p.made.Load(), nil }
+
+type payments struct{ ledger ledger }
 
 // create knows nothing of duplicates: the Idempotency wrapper calls it once for each key.
-func (ps *payments) create(w http.ResponseWriter, r *http.Request) {
+func (ps payments) create(w http.ResponseWriter, r *http.Request) {
 	var p payment
 	body, err := io.ReadAll(r.Body) // the wrapper has bounded it
 	if err != nil || json.Unmarshal(body, &p) != nil || p.Amount <= 0 || !currencyCode.MatchString(p.Currency) {
@@ -42,13 +55,26 @@ func (ps *payments) create(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 		return // the Deadline wrapper answers 504
 	}
-	ps.made.Add(1)
 	p.ID, p.Currency = "pay_"+rand.Text(), strings.ToLower(p.Currency)
+	if err := ps.ledger.add(r.Context(), p); err != nil {
+		ledgerFailed(w, r, err)
+		return
+	}
 	writeJSON(w, http.StatusCreated, p)
 }
 
-func (ps *payments) count(w http.ResponseWriter, _ *http.Request) {
-	writeJSON(w, http.StatusOK, map[string]int64{"count": ps.made.Load()})
+func (ps payments) count(w http.ResponseWriter, r *http.Request) {
+	n, err := ps.ledger.count(r.Context())
+	if err != nil {
+		ledgerFailed(w, r, err)
+		return
+	}
+	writeJSON(w, http.StatusOK, map[string]int64{"count": n})
+}
+
+func ledgerFailed(w http.ResponseWriter, r *http.Request, err error) {
+	slog.ErrorContext(r.Context(), "the ledger failed", "error", err)
+	middleware.WriteProblem(w, r, &middleware.Error{Status: http.StatusServiceUnavailable, Code: "ledger_unavailable", Message: "Try again."})
 }
 
 func ping(w http.ResponseWriter, _ *http.Request) {

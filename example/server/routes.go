@@ -34,7 +34,7 @@ func (a *app) routes() http.Handler {
 			Fingerprint: middleware.FingerprintJSON,
 		})
 
-		var payments payments
+		payments := payments{a.ledger}
 		r.Get("/ping", ping)
 		r.Get("/payments", payments.count)
 		r.With(once).Post("/payments", payments.create)
