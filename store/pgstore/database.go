@@ -24,7 +24,7 @@ const (
 	tripTimeout  = 5 * time.Second // for one batch, however many round trips it takes
 	dialTimeout  = 3 * time.Second
 	dialPause    = 50 * time.Millisecond // after a dial has failed
-	probeTimeout = time.Second
+	probeTimeout = 500 * time.Millisecond
 	closeTimeout = 2 * time.Second
 
 	// idleLimit is how long a replica that freezes between two round trips keeps
@@ -58,8 +58,15 @@ type database struct {
 	life context.Context // ends with close
 	end  context.CancelFunc
 
+	era     atomic.Pointer[era]
 	dialAt  atomic.Int64 // no dial before this Unix time, in nanoseconds
 	stalled atomic.Bool  // the last trip to end did so by tripTimeout
+}
+
+// An era ends when the connections made in it are taken for dead.
+type era struct {
+	ctx context.Context
+	end context.CancelFunc
 }
 
 func openDatabase(cfg *pgxpool.Config, schema string) (*database, error) {
@@ -78,7 +85,17 @@ func openDatabase(cfg *pgxpool.Config, schema string) (*database, error) {
 		return nil, err
 	}
 	d.life, d.end = context.WithCancel(context.Background())
+	d.newEra()
 	return d, nil
+}
+
+// newEra drops every connection, and has the trips that wait on one try again.
+func (d *database) newEra() {
+	ctx, end := context.WithCancel(d.life)
+	d.pool.Reset()
+	if old := d.era.Swap(&era{ctx, end}); old != nil {
+		old.end()
+	}
 }
 
 // qualify fills in the schema, for which @ stands before a table's name.
@@ -155,11 +172,14 @@ func (d *database) try(s *session, f func(*session) error) (died bool, err error
 		return false, err
 	}
 	defer conn.Release()
-	s.conn = conn.Conn()
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	defer context.AfterFunc(d.era.Load().ctx, cancel)()
+	s.ctx, s.conn = ctx, conn.Conn()
 	if err = f(s); err != nil && !s.conn.IsClosed() {
 		_, _ = s.conn.Exec(s.ctx, `ROLLBACK`) // failing that, the pool closes the connection
 	}
-	if died = err != nil && s.conn.IsClosed(); died && sqlState(err) != idleTooLong {
+	if died = err != nil && (s.conn.IsClosed() || ctx.Err() != nil); died && sqlState(err) != idleTooLong {
 		d.pool.Reset() // the others have most likely died with it
 	}
 	return died, err
@@ -193,7 +213,7 @@ func (d *database) probe(answered func()) {
 	if err == nil && !d.stalled.Load() {
 		answered()
 	} else if conn.Conn().IsClosed() {
-		d.pool.Reset()
+		d.newEra()
 	}
 }
 

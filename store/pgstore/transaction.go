@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	commitTimeout   = 30 * time.Second // deferred constraints and triggers run within it
+	leastCommitTime = 5 * time.Second  // or two leases; deferred constraints and triggers run within it
 	lookUpTimeout   = 15 * time.Second // for the outcome of a commit whose reply was lost
 	rollbackTimeout = 2 * time.Second
 	lookUpEvery     = 250 * time.Millisecond
@@ -178,7 +178,7 @@ func (t *transaction) commit(ctx context.Context, result string) (sent bool, err
 	case status == 'I':
 		return false, errEnded
 	}
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	ctx, cancel := context.WithTimeout(ctx, max(2*t.claim.Lease, leastCommitTime))
 	defer cancel()
 	defer time.AfterFunc(lookUpEvery, func() { t.awaitRecord(ctx); cancel() }).Stop()
 
@@ -191,7 +191,7 @@ func (t *transaction) commit(ctx context.Context, result string) (sent bool, err
 }
 
 // awaitRecord returns once the record is complete, so that a reply that is lost
-// in silence does not hold the response for all of commitTimeout.
+// in silence does not hold the response until the commit times out.
 func (t *transaction) awaitRecord(ctx context.Context) {
 	for pause(ctx, lookUpEvery) {
 		if c, err := t.store.call(ctx, opPeek, t.claim, ""); err == nil && c.after.is(store.RecordDone, t.claim) {

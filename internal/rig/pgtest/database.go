@@ -137,9 +137,9 @@ func (d Database) Bouncer(tb testing.TB) Database {
 	_, to, _ := net.SplitHostPort(d.Addr)
 	require(tb, os.WriteFile(filepath.Join(dir.path, "pgbouncer.ini"), fmt.Appendf(nil, bouncerConfig, to, d.schema, from), 0o644))
 	p, err := dir.start("TERM", program, []string{"pgbouncer.ini"}, func(ctx context.Context) bool {
-		return strings.HasPrefix(show(ctx, urlOf(addr), "search_path"), d.schema)
+		return strings.HasPrefix(show(ctx, URL(addr), "search_path"), d.schema)
 	})
 	require(tb, err)
 	tb.Cleanup(p.stop)
-	return Database{Addr: addr, URL: urlOf(addr) + "&default_query_exec_mode=exec", schema: d.schema}
+	return Database{Addr: addr, URL: URL(addr) + "&default_query_exec_mode=exec", schema: d.schema}
 }

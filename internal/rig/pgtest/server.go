@@ -66,9 +66,10 @@ func Launch(settings ...string) (*Server, error) {
 }
 
 // URL is that of the server's one database, for its superuser.
-func (s *Server) URL() string { return urlOf(s.Addr) }
+func (s *Server) URL() string { return URL(s.Addr) }
 
-func urlOf(addr string) string { return "postgres://weir@" + addr + "/postgres?sslmode=disable" }
+// URL returns that of a Server which is reached at addr.
+func URL(addr string) string { return "postgres://weir@" + addr + "/postgres?sslmode=disable" }
 
 // Restart stops the server if it runs, starts it on the same address, and waits
 // until it has recovered.
