@@ -1,0 +1,91 @@
+// Command postgres measures pgstore beside hand-written SQL on pgx, on a
+// PostgreSQL of its own with default durability.
+//
+//	go run ./postgres
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/internal/rig/pgtest"
+	"github.com/weir/weir/store/pgstore"
+)
+
+const (
+	callers  = 64
+	poolSize = 16
+)
+
+const tablesSQL = `
+CREATE TABLE charges (id bigserial PRIMARY KEY, amount bigint NOT NULL);
+CREATE TABLE own_keys (key text PRIMARY KEY, fingerprint bytea NOT NULL, locked_until timestamptz, expires_at timestamptz NOT NULL, response bytea);
+CREATE INDEX ON own_keys (expires_at);
+CREATE TABLE own_limits (key text PRIMARY KEY, window_start timestamptz NOT NULL, used bigint NOT NULL)`
+
+// A rig is what both contenders of a row use.
+type rig struct {
+	ctx   context.Context
+	plan  compare.Plan
+	pool  *pgxpool.Pool
+	store *pgstore.Store
+}
+
+func main() {
+	only := flag.String("only", "", `"records" or "limits"; empty runs both`)
+	rounds := flag.Int("rounds", 7, "turns for each contender")
+	flag.Parse()
+	if *only != "" && *only != "records" && *only != "limits" {
+		log.Fatalf(`-only is %q; use "records" or "limits"`, *only)
+	}
+	server, err := pgtest.Launch() // which ends with this process, however that ends
+	check(err)
+	defer server.Close()
+	r := rig{ctx: context.Background(), plan: compare.Plan{Callers: callers, Rounds: *rounds, Turn: 500 * time.Millisecond}}
+	r.pool, err = pgxpool.New(r.ctx, fmt.Sprintf("%s&pool_max_conns=%d", server.URL(), poolSize))
+	check(err)
+	defer r.pool.Close()
+	r.store, err = pgstore.New(r.pool, pgstore.Config{})
+	check(err)
+	defer r.store.Close()
+	check(r.store.Migrate(r.ctx))
+	_, err = r.pool.Exec(r.ctx, tablesSQL)
+	check(err)
+
+	fmt.Printf("%d callers, a pool of %d. Times are wall time for one call, among all callers.\n", callers, poolSize)
+	if *only != "limits" {
+		r.firstCalls(1.5)
+	}
+	if *only != "records" {
+		r.limits("A limit on one key", 1, 15)
+		r.limits("A limit on 10,000 keys", 10_000, 2)
+	}
+}
+
+// row times Weir and its peer.
+func (r rig) row(title string, target float64, weir, peer compare.Contender) {
+	results := compare.Run(r.plan, weir, peer)
+	ratio := compare.Print(title, results[0], results[1])
+	compare.Verdict(ratio >= target, "%.2fx, against %gx", ratio, target)
+}
+
+// each returns a contender that makes one call for each job.
+func each(name string, call func()) compare.Contender {
+	return compare.Contender{Name: name, Run: func(_, n int) {
+		for range n {
+			call()
+		}
+	}}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
