@@ -10,6 +10,7 @@ import (
 // A tally compares the ledger with what the clients saw. Each number counts payments.
 type tally struct {
 	payments int
+	runs     int // of the handler, as far as its write
 
 	// From the ledger.
 	once, never, repeated int
@@ -60,9 +61,9 @@ func count(seen []sighting, ledger map[int][]entry) tally {
 }
 
 func (t tally) String() string {
-	return fmt.Sprintf("%d made once, %d more than once (%d of them sent only once), %d never\n"+
+	return fmt.Sprintf("%d made once, %d more than once (%d of them sent only once), %d never; %d writes by handlers\n"+
 		"  answers: %d paid (%d also told unknown), %d unknown (%d of them made), %d other; %d compared, %d differing",
-		t.once, t.repeated, t.repeatedByFaults, t.never, t.paid, t.paidThenLost, t.unknown, t.unknownMade, t.other, t.compared, t.differing)
+		t.once, t.repeated, t.repeatedByFaults, t.never, t.runs, t.paid, t.paidThenLost, t.unknown, t.unknownMade, t.other, t.compared, t.differing)
 }
 
 type finding struct {
@@ -81,6 +82,12 @@ func checkExactlyOnce(t tally) []finding {
 		{"every answer for one key was identical", t.differing == 0 && t.compared > 0},
 		t.receiptsAreTrue(),
 	}
+}
+
+func checkTransaction(t tally) []finding {
+	return append(checkExactlyOnce(t),
+		finding{"none was reported as unknown", t.unknown+t.paidThenLost == 0},
+		finding{"a fault struck between a payment's row and its commit", t.runs > t.payments})
 }
 
 func checkAtMostOnce(t tally) []finding {

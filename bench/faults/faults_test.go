@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/rig/pgtest"
 	"github.com/weir/weir/internal/rig/redistest"
 )
 
@@ -17,9 +18,14 @@ func TestMain(m *testing.M) {
 }
 
 func TestShortFaultRun(t *testing.T) {
-	redistest.Start(t).Stop() // skips the test if there is no redis-server
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
+			// Either skips the test if its server is not installed.
+			if s.mode == modeTransaction {
+				pgtest.Start(t).Stop()
+			} else {
+				redistest.Start(t).Stop()
+			}
 			// One at a time, and patient: on a starved machine, timeouts cause reconnections and those more timeouts.
 			if err := s.run(t.Context(), options{payments: 400, seed: 1, limit: 2 * time.Minute, patience: 2500 * time.Millisecond}, t.Output()); err != nil {
 				t.Error(err)
@@ -46,6 +52,10 @@ func TestEachCheckCanFail(t *testing.T) {
 		{checkExactlyOnce, sighting{}, []entry{first}, "every payment was answered 201"},
 		{checkExactlyOnce, paid(first, second), []entry{first, second}, "every answer for one key was identical"},
 		{checkExactlyOnce, paid(second), []entry{first}, "every receipt is in the ledger, under its own payment"},
+		{checkTransaction, paid(first), []entry{first, second}, "every payment was made exactly once"},
+		{checkTransaction, paid(first), nil, "every receipt is in the ledger, under its own payment"},
+		{checkTransaction, sighting{unknown: true}, []entry{first}, "none was reported as unknown"},
+		{checkTransaction, paid(first), []entry{first}, "a fault struck between a payment's row and its commit"},
 		{checkAtMostOnce, sighting{unknown: true}, []entry{first, second}, "no payment was made twice"},
 		{checkAtMostOnce, sighting{other: true}, nil, "each was either made and answered 201, or reported as unknown"},
 		{checkTakeover, paid(first), []entry{first, again}, "a second run happened only with a higher attempt number"},

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weir/weir/internal/rig/pgtest"
 	"github.com/weir/weir/internal/rig/redistest"
 )
 
@@ -23,7 +25,7 @@ type crash int
 
 const (
 	kill crash = iota
-	restartRedis
+	restartStore
 	freeze
 	crashKinds
 )
@@ -33,7 +35,7 @@ const shortLease = 2 * time.Second
 
 // A fleet is everything but the clients:
 //
-//	clients → front → three servers → back → Redis
+//	clients → front → three servers → back → store
 //	                       ↓
 //	                    ledger
 type fleet struct {
@@ -44,11 +46,17 @@ type fleet struct {
 	undo        []func()
 
 	mu      sync.Mutex // held for each crash
-	redis   *redistest.Server
+	store   storeServer
 	servers [3]*exec.Cmd
 	crashes [crashKinds]int
 	stopped bool
 	err     error
+}
+
+// A storeServer is Redis or PostgreSQL.
+type storeServer interface {
+	Stop() // as a crash would
+	Restart() error
 }
 
 func startFleet(s scenario, o options) (f *fleet, err error) {
@@ -66,22 +74,21 @@ func startFleet(s scenario, o options) (f *fleet, err error) {
 func (f *fleet) start(seed uint64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	dir, err := os.MkdirTemp("", "weir-faults")
+	launch, chance := f.launchRedis, 0.005
+	if f.config.Mode == modeTransaction {
+		launch, chance = f.launchPostgres, 0.002 // a payment takes more round trips
+	}
+	addr, err := launch()
 	if err != nil {
 		return err
 	}
-	f.undo = append(f.undo, func() { _ = os.RemoveAll(dir) })
-	if f.redis, err = redistest.Launch("redis-server", dir, "--appendonly", "yes", "--appendfsync", "always"); err != nil {
-		return err
-	}
-	f.undo = append(f.undo, f.redis.Stop)
-	if f.back, err = startProxy(2*seed, 0.005, func(uint64) string { return f.redis.Addr }); err != nil {
+	if f.back, err = startProxy(2*seed, chance, func(uint64) string { return addr }); err != nil {
 		return err
 	}
 	provider := httptest.NewServer(f.ledger)
 	f.undo = append(f.undo, f.back.stop, provider.Close)
 
-	f.config.Redis, f.config.Ledger = f.back.addr(), provider.URL
+	f.config.Store, f.config.Ledger = f.back.addr(), provider.URL
 	for i := range f.servers {
 		if err := f.restartServer(i); err != nil {
 			return err
@@ -94,14 +101,40 @@ func (f *fleet) start(seed uint64) error {
 	return nil
 }
 
-// stop ends everything, after which the ledger is final.
-func (f *fleet) stop() error {
+func (f *fleet) launchRedis() (addr string, err error) {
+	dir, err := os.MkdirTemp("", "weir-faults")
+	if err != nil {
+		return "", err
+	}
+	f.undo = append(f.undo, func() { _ = os.RemoveAll(dir) })
+	server, err := redistest.Launch("redis-server", dir, "--appendonly", "yes", "--appendfsync", "always")
+	if err != nil {
+		return "", err
+	}
+	f.store, f.undo = server, append(f.undo, server.Stop)
+	return server.Addr, nil
+}
+
+// finalLedger ends the servers, and returns every side effect by its payment.
+func (f *fleet) finalLedger(ctx context.Context) (map[int][]entry, error) {
+	f.killServers()
+	if server, ok := f.store.(*pgtest.Server); ok {
+		return readLedgerTable(ctx, server)
+	}
+	return f.ledger.entries, nil // which is whole once stop has returned
+}
+
+func (f *fleet) killServers() {
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	f.stopped = true
 	for i := range f.servers {
 		f.killServer(i)
 	}
-	f.mu.Unlock()
+}
+
+func (f *fleet) stop() error {
+	f.killServers()
 	for i := len(f.undo) - 1; i >= 0; i-- {
 		f.undo[i]()
 	}
@@ -165,10 +198,10 @@ func (f *fleet) strike(c crash, server int) error {
 	switch c {
 	case kill:
 		return f.restartServer(server)
-	case restartRedis:
-		f.redis.Stop()
+	case restartStore:
+		f.store.Stop()
 		time.Sleep(storeTimeout)
-		return f.redis.Restart()
+		return f.store.Restart()
 	}
 	process := f.servers[server].Process
 	time.AfterFunc(shortLease*3/2, func() { _ = process.Signal(syscall.SIGCONT) }) // it may have been killed since

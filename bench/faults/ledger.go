@@ -25,7 +25,8 @@ func (e entry) receipt() receipt {
 }
 
 // A ledger stands for the payment provider. It lives outside the servers, no
-// fault touches it, and it removes no duplicates.
+// fault touches it, and it removes no duplicates. With PostgreSQL it only times the
+// crashes, and the side effects are the rows of a table.
 type ledger struct {
 	// written runs after the nth entry, while its handler still waits for the reply.
 	written func(n int, e entry)

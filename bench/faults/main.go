@@ -1,7 +1,7 @@
 //go:build unix
 
 // Command faults sends payments to three server processes through a network that
-// loses things, kills and freezes the servers, restarts Redis, and checks a ledger
+// loses things, kills and freezes the servers, restarts the store, and checks a ledger
 // of side effects against what the clients saw. docs/fault-run.md has the method.
 //
 //	go run ./faults
@@ -20,7 +20,7 @@ import (
 	"time"
 )
 
-// A scenario is one run, with its own Redis, servers and ledger.
+// A scenario is one run, with its own store, servers and ledger.
 type scenario struct {
 	name    string
 	mode    string // of the servers
@@ -29,6 +29,7 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
+	{"postgres", modeTransaction, true, checkTransaction},
 	{"network", modeDefault, false, checkExactlyOnce},
 	{"at-most-once", modeAtMostOnce, true, checkAtMostOnce},
 	{"takeover", modeDefault, true, checkTakeover},
@@ -48,7 +49,7 @@ func main() {
 	flag.IntVar(&o.payments, "payments", 10_000, "payments in each scenario, 200 or more")
 	flag.Uint64Var(&o.seed, "seed", 1, "seed of the faults")
 	flag.DurationVar(&o.limit, "limit", 10*time.Minute, "time limit of each scenario")
-	only := flag.String("only", "", "network, at-most-once, takeover or unprotected; empty runs all")
+	only := flag.String("only", "", "postgres, network, at-most-once, takeover or unprotected; empty runs all")
 	flag.Parse()
 	if err := runAll(o, *only); err != nil {
 		log.Fatal(err)
@@ -83,14 +84,16 @@ func (s scenario) run(ctx context.Context, o options, out io.Writer) error {
 		return fmt.Errorf("%s: %w", s.name, err)
 	}
 	seen, traffic, err := sendPayments(ctx, "http://"+f.front.addr(), o.payments, o.patience)
-	if err := errors.Join(err, f.stop()); err != nil {
+	ledger, ledgerErr := f.finalLedger(ctx)
+	if err := errors.Join(err, ledgerErr, f.stop()); err != nil {
 		return fmt.Errorf("%s: %w", s.name, err)
 	}
 
-	t := count(seen, f.ledger.entries)
+	t := count(seen, ledger)
+	t.runs = f.ledger.total
 	fmt.Fprintf(out, "\n%s: %d payments, seed %d, %v\n", s.name, o.payments, o.seed, time.Since(began).Round(time.Second))
-	fmt.Fprintf(out, "  HTTP:    %v\n  Redis:   %v\n", f.front, f.back)
-	fmt.Fprintf(out, "  crashes: %d kills, %d freezes, %d Redis restarts\n", f.crashes[kill], f.crashes[freeze], f.crashes[restartRedis])
+	fmt.Fprintf(out, "  HTTP:    %v\n  store:   %v\n", f.front, f.back)
+	fmt.Fprintf(out, "  crashes: %d kills, %d freezes, %d store restarts\n", f.crashes[kill], f.crashes[freeze], f.crashes[restartStore])
 	fmt.Fprintf(out, "  clients: %v\n  ledger:  %v\n", traffic, t)
 
 	var errs []error

@@ -22,12 +22,15 @@ import (
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/pgstore"
 	"github.com/weir/weir/store/redisstore"
 )
 
 const (
 	modeDefault     = "default"
 	modeAtMostOnce  = "at-most-once"
+	modeTransaction = "transaction"
 	modeUnprotected = "unprotected"
 
 	storeTimeout = 300 * time.Millisecond
@@ -38,7 +41,7 @@ const (
 
 type serverConfig struct {
 	Number              int
-	Mode, Redis, Ledger string
+	Mode, Store, Ledger string
 	Lease               time.Duration
 	PerSecond           int64 // the rate limit
 }
@@ -66,10 +69,8 @@ func serveIfChild() {
 }
 
 func (cfg serverConfig) handler() (http.Handler, error) {
-	logging.Disable()
 	quiet := slog.New(slog.DiscardHandler) // of faults that are the point
-	client := redis.NewClient(&redis.Options{Addr: cfg.Redis, PoolSize: 64, ReadTimeout: time.Second})
-	st, err := redisstore.New(client, redisstore.Config{Logger: quiet})
+	st, err := cfg.openStore(quiet)
 	if err != nil {
 		return nil, err
 	}
@@ -83,15 +84,29 @@ func (cfg serverConfig) handler() (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	account, h := middleware.ByHeader("Account"), cfg.pay()
+	account, h := middleware.ByHeader("Account"), cfg.pay(st)
 	if cfg.Mode != modeUnprotected {
 		h = middleware.Idempotency(runner, middleware.IdempotencyConfig{Scope: account, Required: true})(h)
 	}
 	return middleware.RateLimit(limiter, middleware.RateLimitConfig{Key: account, Logger: quiet})(h), nil
 }
 
-// pay makes no use of its attempt number or its context, as a careless handler would not.
-func (cfg serverConfig) pay() http.Handler {
+type backend interface {
+	store.Limiter
+	store.Records
+}
+
+func (cfg serverConfig) openStore(logger *slog.Logger) (backend, error) {
+	if cfg.Mode == modeTransaction {
+		return openPostgres(cfg.Store, logger)
+	}
+	logging.Disable()
+	return redisstore.New(redis.NewClient(&redis.Options{Addr: cfg.Store, PoolSize: 64, ReadTimeout: time.Second}), redisstore.Config{Logger: logger})
+}
+
+// pay does nothing to prevent duplicates, and does not stop when its lease is lost,
+// as a careless handler would not.
+func (cfg serverConfig) pay(st backend) http.Handler {
 	provider := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: workers}}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		attempt, _ := idempotency.AttemptFrom(r.Context())
@@ -99,6 +114,12 @@ func (cfg serverConfig) pay() http.Handler {
 		if err := json.NewDecoder(r.Body).Decode(&e); err != nil { // it holds only the payment's number
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
+		}
+		if pg, ok := st.(*pgstore.Store); ok {
+			if err := insertEntry(r.Context(), pg, e); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+				return
+			}
 		}
 		body, _ := json.Marshal(e) // strings and numbers cannot fail
 		reply, err := provider.Post(cfg.Ledger, "application/json", bytes.NewReader(body))
