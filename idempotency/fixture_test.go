@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/rig/pgtest"
 	"github.com/weir/weir/internal/rig/recordtest"
 	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/store/memstore"
@@ -49,10 +50,18 @@ func inVirtualTime(t *testing.T, test func(*fleet)) {
 	})
 }
 
-// onEveryStore also runs test on a real Redis, where it cannot count on speed.
+// onEveryStore also runs test on a real Redis and a real PostgreSQL, where it cannot count on speed.
 func onEveryStore(t *testing.T, test func(*fleet)) {
 	inVirtualTime(t, test)
 	t.Run("redis", func(t *testing.T) { test(redisFleet(t, redistest.Start(t).Addr)) })
+	t.Run("postgres", func(t *testing.T) { test(postgresFleet(t, pgtest.New(t))) })
+}
+
+func postgresFleet(t *testing.T, db pgtest.Database) *fleet {
+	return &fleet{T: t, connect: func() recordtest.Watched {
+		s := db.Store(t)
+		return recordtest.Silent{Records: s, Transactor: s}
+	}}
 }
 
 func redisFleet(t *testing.T, addr string) *fleet {

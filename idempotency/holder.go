@@ -36,6 +36,7 @@ type holder struct {
 	writes work.Writes
 
 	payload, reserved int64 // what it holds of the runner's memory; the second is for its result
+	hadTurn           bool  // it has waited for memory, and does not again
 }
 
 // newHolder reports false if there is no memory for the work. The holder then holds none.
@@ -48,7 +49,7 @@ func (c *call) newHolder(ctx context.Context, record store.Record) (*holder, boo
 	}
 	expected := r.memory.expectation(c.claim.Scope).Load()
 	if !r.memory.take(c.claim.Scope, c.size+expected) {
-		if r.memoryLog.due(60) {
+		if r.memoryLog.Due(time.Minute) {
 			r.cfg.Logger.WarnContext(ctx, "idempotency: refusing new work until results are saved", "name", r.cfg.Name, "error", errNoMemory)
 		}
 		return h, false

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -25,20 +26,20 @@ var errNoMemory = fmt.Errorf("%w: Config.MaxBytesInFlight is reached, or this sc
 // those are saved. A result is never dropped for want of room. Instead, work that
 // has yet to start is refused, and a result that has yet to be written waits.
 type memory struct {
-	window *semaphore.Weighted
+	window  *semaphore.Weighted
+	sending atomic.Int64  // large results on their way, or waiting for the window
+	saved   chan struct{} // gives a turn to one result that waits
 
 	// expected is a moving average of result sizes, by scope. It is set aside for
 	// work that starts. Scopes that share a place only blur each other's guess.
 	expected [1024]atomic.Int64
 
-	mu      sync.Mutex
-	room    shares.Room
-	sending int       // large results on their way, or waiting for the window
-	sent    sync.Cond // room may have come free
+	mu   sync.Mutex
+	room shares.Room
 }
 
 func (m *memory) init(size int64) {
-	m.window, m.room.Size, m.sent.L = semaphore.NewWeighted(sendWindow), size, &m.mu
+	m.window, m.room.Size, m.saved = semaphore.NewWeighted(sendWindow), size, make(chan struct{})
 }
 
 func (m *memory) expectation(scope uint64) *atomic.Int64 {
@@ -61,22 +62,31 @@ func (m *memory) add(scope uint64, n int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.room.Add(scope, n)
-	m.sent.Signal()
 }
 
-// Grow implements work.Control. It waits only for calls to a store that works,
-// which end by themselves. Each waiter that goes on wakes the next.
-func (h *holder) Grow(size int64) {
-	if size <= max(h.reserved, largeResult) {
-		return
-	}
-	m := &h.runner.memory
+// short reports whether scope has no room, and results that are being saved may make some.
+func (m *memory) short(scope uint64) bool {
 	m.mu.Lock()
-	for m.sending > 0 && !m.room.Admits(h.claim.Scope, 1) && !h.runner.failing.Load() {
-		m.sent.Wait()
+	defer m.mu.Unlock()
+	return m.sending.Load() > 0 && !m.room.Admits(scope, 1)
+}
+
+// Grow implements work.Control. While memory is short, each large result that is
+// saved lets one more be written, so none waits for another scope to fall silent.
+func (h *holder) Grow(size int64) {
+	m := &h.runner.memory
+	for size > max(h.reserved, largeResult) && !h.hadTurn && m.short(h.claim.Scope) && !h.runner.failing.Load() {
+		select {
+		case <-m.saved:
+			h.hadTurn = true
+		case <-h.Done():
+			h.hadTurn = true
+		case <-time.After(firstRetry):
+		}
 	}
-	m.mu.Unlock()
-	h.reserve(size)
+	if size > largeResult {
+		h.reserve(size)
+	}
 }
 
 // reserve makes the attempt's room for its result at least size.
@@ -90,18 +100,19 @@ func (h *holder) reserve(size int64) {
 // send takes a place in the window for a large result, until done is called.
 func (r *Runner) send(size int) (done func(), err error) {
 	m, weight := &r.memory, int64(min(size, sendWindow))
-	count := func(n int) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.sending += n
-		m.sent.Signal()
-	}
-	count(1)
+	m.sending.Add(1)
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.Timeout)
 	defer cancel()
 	if m.window.Acquire(ctx, weight) != nil {
-		count(-1)
+		m.sending.Add(-1)
 		return nil, store.ErrBusy
 	}
-	return func() { m.window.Release(weight); count(-1) }, nil
+	return func() {
+		m.window.Release(weight)
+		m.sending.Add(-1)
+		select {
+		case m.saved <- struct{}{}:
+		default:
+		}
+	}, nil
 }

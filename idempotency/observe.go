@@ -3,19 +3,10 @@ package idempotency
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/store"
 )
-
-// A throttle spaces out a line of the log whose pace clients would otherwise set.
-type throttle struct{ next atomic.Int64 } // Unix seconds
-
-func (t *throttle) due(seconds int64) bool {
-	now, next := time.Now().Unix(), t.next.Load()
-	return now >= next && t.next.CompareAndSwap(next, now+seconds)
-}
 
 // began reads the clock only for a hook.
 func (r *Runner) began() time.Time {
@@ -43,7 +34,7 @@ func (r *Runner) observe(ctx context.Context, operation string, began time.Time,
 		}
 	case isRefusal(err):
 		// The store still serves other keys, so its state would change with every call.
-		if r.refusalLog.due(60) {
+		if r.refusalLog.Due(time.Minute) {
 			r.cfg.Logger.ErrorContext(ctx, "idempotency: the store refuses some keys", "name", r.cfg.Name, "operation", operation, "error", err)
 		}
 	case r.failing.CompareAndSwap(false, true):

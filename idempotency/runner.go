@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/reqstate"
+	"github.com/weir/weir/internal/throttle"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )
@@ -101,7 +102,7 @@ type Runner struct {
 	// What the log was last told.
 	failing                          atomic.Bool
 	lastLoss                         atomic.Int64 // Unix nanoseconds
-	refusalLog, memoryLog, commitLog throttle
+	refusalLog, memoryLog, commitLog throttle.Line
 }
 
 // New returns a Runner. It does not contact the store.
@@ -118,6 +119,9 @@ func New(cfg Config) (*Runner, error) {
 	r.memory.init(cfg.MaxBytesInFlight)
 	return r, nil
 }
+
+// Name returns Config.Name.
+func (r *Runner) Name() string { return r.cfg.Name }
 
 // Do runs work on the caller's goroutine, unless another call with the same
 // scope and key has run it or is running it. Then Do returns that call's result,

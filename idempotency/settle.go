@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/weir/weir/internal/work"
 	"github.com/weir/weir/store"
@@ -62,7 +63,7 @@ func (h *holder) endTransaction(o op, value string) (committed bool, err error) 
 	if err == nil {
 		return true, nil
 	}
-	if r.commitLog.due(1) {
+	if r.commitLog.Due(time.Second) {
 		r.cfg.Logger.ErrorContext(ctx, "idempotency: the work's transaction did not commit", "name", r.cfg.Name, "error", err)
 	}
 	return false, fmt.Errorf("%w: %w", ErrNotCommitted, err)

@@ -32,6 +32,15 @@ type Watched interface {
 	store.RecordWatcher
 }
 
+// Silent makes a Watched of a store that cannot watch. It wakes nobody, so waiters poll.
+type Silent struct {
+	store.Records
+	store.Transactor
+}
+
+// WatchRecord implements store.RecordWatcher.
+func (Silent) WatchRecord(store.RecordKey, chan<- struct{}) (stop func()) { return func() {} }
+
 // Faulty wraps a store, counts its calls and injects faults. The operations are
 // "claim", "renew", "complete", "fail" and "release".
 type Faulty struct {
@@ -119,6 +128,14 @@ func (f *Faulty) FailRecord(ctx context.Context, c store.RecordClaim) (bool, err
 // ReleaseRecord implements store.Records.
 func (f *Faulty) ReleaseRecord(ctx context.Context, c store.RecordClaim) (bool, error) {
 	return call(ctx, f, "release", func(ctx context.Context) (bool, error) { return f.Watched.ReleaseRecord(ctx, c) })
+}
+
+// OfferTransaction implements store.Transactor. It offers none unless the store does.
+func (f *Faulty) OfferTransaction(ctx context.Context, c store.RecordClaim) (context.Context, store.Transaction) {
+	if transactor, ok := f.Watched.(store.Transactor); ok {
+		return transactor.OfferTransaction(ctx, c)
+	}
+	return ctx, nil
 }
 
 // WatchRecord implements store.RecordWatcher.
