@@ -1,17 +1,22 @@
 package middleware
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/internal/fingerprint"
+	"github.com/weir/weir/internal/jsontext"
+	"github.com/weir/weir/internal/throttle"
 )
 
 // IdempotencyConfig configures [Idempotency].
@@ -27,6 +32,11 @@ type IdempotencyConfig struct {
 	// Header is the request header that holds the key. Empty means Idempotency-Key.
 	Header string
 
+	// Key takes the key from somewhere other than Header, as [ByJSONField] does. It
+	// may read r.Body, up to MaxRequestBytes, and the handler still sees all of it.
+	// A request has no key if it returns "", or an [*Error] with the code "missing_key".
+	Key KeyFunc
+
 	// Required refuses a request that has no key, with 400. False lets it run, with
 	// no call to the store.
 	Required bool
@@ -35,8 +45,15 @@ type IdempotencyConfig struct {
 	// are, apart from the boundary of a multipart body.
 	Fingerprint FingerprintFunc
 
-	// MaxRequestBytes bounds the part of a body that is read for the fingerprint. A
-	// request that needs more is refused with 413. Zero means 1 MiB.
+	// AnyPayload takes every request with a key's scope and key for its duplicate,
+	// whatever the method, path, query and body. It cannot be set with Fingerprint.
+	AnyPayload bool
+
+	// MinTTL keeps records for this long, if the runner's TTL is shorter.
+	MinTTL time.Duration
+
+	// MaxRequestBytes bounds the part of a body that is read for the key and the
+	// fingerprint. A request that needs more is refused with 413. Zero means 1 MiB.
 	MaxRequestBytes int64
 
 	// MaxResponseBytes bounds the body of a response that is kept. A larger one
@@ -55,7 +72,7 @@ type IdempotencyConfig struct {
 	ErrorWriter ErrorWriter
 
 	// Logger is told of faults on the server's side that a client sees only as
-	// 500. Nil means slog.Default().
+	// 500, at most once a second. Nil means slog.Default().
 	Logger *slog.Logger
 
 	_ [0]func()
@@ -75,12 +92,35 @@ type FingerprintFunc func(r *http.Request) ([]byte, error)
 // a string is escaped. Numbers are compared as written, so 1.0 is not 1, and no
 // digit is lost to rounding. A body that is not JSON is compared byte for byte.
 func FingerprintJSON(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(r.Body)
-	return fingerprint.JSON(body), err
+	var canonical bytes.Buffer
+	err := writeCanonicalJSON(&canonical, r)
+	return canonical.Bytes(), err
+}
+
+func writeCanonicalJSON(w io.Writer, r *http.Request) error {
+	body, err := fingerprint.Bytes(r, mostBytes)
+	jsontext.WriteCanonical(w, body)
+	return err
+}
+
+// writer returns f in the form that feeds a hash. FingerprintJSON needs no buffer
+// there, which for an array of empty objects would be eleven times the body.
+func (f FingerprintFunc) writer() func(io.Writer, *http.Request) error {
+	switch reflect.ValueOf(f).Pointer() {
+	case 0:
+		return nil
+	case reflect.ValueOf(FingerprintJSON).Pointer():
+		return writeCanonicalJSON
+	}
+	return func(w io.Writer, r *http.Request) error {
+		content, err := f(r)
+		_, _ = w.Write(content)
+		return err
+	}
 }
 
 // SharedScope puts all callers in one scope, so whoever knows a key and its
-// payload gets its response. It suits a webhook that has one sender.
+// payload gets its response. It suits an API that has one caller.
 func SharedScope() KeyFunc {
 	return func(*http.Request) (string, error) { return idempotency.SharedScope, nil }
 }
@@ -127,21 +167,30 @@ func Idempotency(runner *idempotency.Runner, cfg IdempotencyConfig) func(http.Ha
 		panic("middleware: Idempotency needs a runner; make one with idempotency.New")
 	}
 	cfg.resolve()
+	faults := new(throttle.Line)
 	return func(next http.Handler) http.Handler {
-		return &idempotentHandler{runner: runner, cfg: cfg, next: next}
+		return &idempotentHandler{runner: runner, cfg: cfg, next: next, fingerprint: cfg.Fingerprint.writer(), faults: faults}
 	}
 }
 
+// mostBytes leaves room to count past a limit.
+const mostBytes = 1 << 60
+
 func (cfg *IdempotencyConfig) resolve() {
-	if cfg.Scope == nil {
+	switch {
+	case cfg.Scope == nil:
 		panic("middleware: IdempotencyConfig.Scope is nil; return the caller's account, or use SharedScope()")
-	}
-	if cfg.MaxRequestBytes < 0 || cfg.MaxResponseBytes < 0 {
+	case cfg.MaxRequestBytes < 0 || cfg.MaxResponseBytes < 0:
 		panic("middleware: IdempotencyConfig.MaxRequestBytes or MaxResponseBytes is negative; use 0 for the default of 1 MiB")
+	case cfg.Key != nil && cfg.Header != "":
+		panic("middleware: IdempotencyConfig has both Key and Header; set one, or join them with FirstOf")
+	case cfg.AnyPayload && cfg.Fingerprint != nil:
+		panic("middleware: IdempotencyConfig.AnyPayload compares no payloads, so Fingerprint would be ignored; set only one")
+	case cfg.MinTTL != 0 && cfg.MinTTL < time.Millisecond:
+		panic(fmt.Sprintf("middleware: IdempotencyConfig.MinTTL is %v; use 1ms or more, or 0 for the runner's TTL", cfg.MinTTL))
 	}
-	const most = 1 << 60 // leaves room to count past a limit
-	cfg.MaxRequestBytes = min(cmp.Or(cfg.MaxRequestBytes, 1<<20), most)
-	cfg.MaxResponseBytes = min(cmp.Or(cfg.MaxResponseBytes, 1<<20), most)
+	cfg.MaxRequestBytes = min(cmp.Or(cfg.MaxRequestBytes, 1<<20), mostBytes)
+	cfg.MaxResponseBytes = min(cmp.Or(cfg.MaxResponseBytes, 1<<20), mostBytes)
 	cfg.Header = keyHeaderName("IdempotencyConfig.Header", cmp.Or(cfg.Header, "Idempotency-Key"))
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	if cfg.Outcome == nil {

@@ -17,10 +17,12 @@ import (
 	"github.com/alicebob/miniredis/v2"
 
 	"github.com/weir/weir/idempotency"
+	"github.com/weir/weir/internal/rig/pgtest"
 	"github.com/weir/weir/internal/rig/recordtest"
 	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/store/memstore"
+	"github.com/weir/weir/store/pgstore"
 	"github.com/weir/weir/store/redisstore"
 )
 
@@ -46,13 +48,19 @@ func overEveryWire(t *testing.T, test func(*idemBed)) {
 		"memory":    func(*testing.T) recordtest.Watched { return memstore.New(memstore.Config{}) },
 		"miniredis": func(t *testing.T) recordtest.Watched { return overRedis(t, miniredis.RunT(t).Addr()) },
 		"redis":     func(t *testing.T) recordtest.Watched { return overRedis(t, redistest.Start(t).Addr) },
+		"postgres":  func(t *testing.T) recordtest.Watched { return overPostgres(pgtest.New(t).Store(t)) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			s := open(t)
-			t.Run("HTTP1", func(t *testing.T) { test(&idemBed{T: t, store: s}) })
-			t.Run("HTTP2", func(t *testing.T) { test(&idemBed{T: t, store: s, http2: true}) })
-		})
+		t.Run(name, func(t *testing.T) { overBothVersions(t, open(t), test) })
 	}
+}
+
+func overPostgres(s *pgstore.Store) recordtest.Watched {
+	return recordtest.Silent{Records: s, Transactor: s}
+}
+
+func overBothVersions(t *testing.T, s recordtest.Watched, test func(*idemBed)) {
+	t.Run("HTTP1", func(t *testing.T) { test(&idemBed{T: t, store: s}) })
+	t.Run("HTTP2", func(t *testing.T) { test(&idemBed{T: t, store: s, http2: true}) })
 }
 
 type idemSetup struct {

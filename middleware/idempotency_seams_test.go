@@ -23,14 +23,18 @@ import (
 	"github.com/weir/weir/middleware"
 )
 
-// idemOnce returns the wrapper over a memory store of its own.
-func idemOnce(t *testing.T, cfg idempotency.Config) func(http.Handler) http.Handler {
+func idemRunner(t *testing.T, cfg idempotency.Config) *idempotency.Runner {
 	cfg.Logger = slog.New(slog.DiscardHandler)
 	runner, err := idempotency.New(cfg)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return middleware.Idempotency(runner, middleware.IdempotencyConfig{Scope: middleware.SharedScope(), Logger: cfg.Logger})
+	return runner
+}
+
+// idemOnce returns the wrapper over a memory store of its own.
+func idemOnce(t *testing.T, cfg idempotency.Config) func(http.Handler) http.Handler {
+	return middleware.Idempotency(idemRunner(t, cfg), middleware.IdempotencyConfig{Scope: middleware.SharedScope(), Logger: slog.New(slog.DiscardHandler)})
 }
 
 func idemKeyed(target, body string) *http.Request {

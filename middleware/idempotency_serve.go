@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"sync"
@@ -15,6 +16,8 @@ import (
 	"github.com/weir/weir/internal/fingerprint"
 	"github.com/weir/weir/internal/recorder"
 	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/relay"
+	"github.com/weir/weir/internal/throttle"
 )
 
 // amendTime is how long a framework is given to write the error of a handler that
@@ -25,10 +28,12 @@ var errDoubtfulBody = errors.New("a duplicate's body is empty and has no declare
 	"before Idempotency; restore r.Body in the wrapper that reads it, or have the client send Content-Length: 0")
 
 type idempotentHandler struct {
-	runner  *idempotency.Runner
-	cfg     IdempotencyConfig
-	next    http.Handler
-	buffers sync.Pool // for request bodies
+	runner      *idempotency.Runner
+	cfg         IdempotencyConfig
+	next        http.Handler
+	fingerprint func(io.Writer, *http.Request) error
+	faults      *throttle.Line
+	buffers     sync.Pool // for request bodies
 }
 
 func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -36,35 +41,83 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.next.ServeHTTP(w, r)
 		return
 	}
-	key, err := headers.ParseIdempotencyKey(r.Header[h.cfg.Header])
+	var body *fingerprint.Body // opened this early only if the key may be in it
+	if h.cfg.Key != nil {
+		body = fingerprint.Open(r, h.cfg.MaxRequestBytes, &h.buffers)
+		defer body.Release()
+	}
+	key, err := h.key(r, body)
 	held, inside := r.Context().Value(heldKeyOf{h.runner}).(string)
 	switch {
-	case err != nil:
-		err = &Error{Status: http.StatusBadRequest, Code: "idempotency_key_invalid", Message: fmt.Sprintf("The %s header is invalid: %v.", h.cfg.Header, err)}
-	case inside && (key == "" || key == held): // another key is another request, such as one item of a batch
-		h.next.ServeHTTP(w, r)
-	case key != "":
-		err = h.serveKeyed(w, r, key)
-	case h.cfg.Required:
-		err = &Error{Status: http.StatusBadRequest, Code: "idempotency_key_missing", Message: "The request needs the " + h.cfg.Header + " header."}
-	default:
-		h.next.ServeHTTP(w, r)
+	case key != "" && key != held: // another key is another request, such as one item of a batch
+		err = h.serveKeyed(w, r, key, body)
+	case err == nil, isAbsent(err) && (inside || !h.cfg.Required):
+		h.pass(w, r, body)
+		return
 	}
 	if err != nil {
 		refusal.Before(h.cfg.ErrorWriter, w, r, h.public(r, err))
 	}
 }
 
+const codeNoKey = "idempotency_key_missing"
+
+func isAbsent(err error) bool {
+	e, _ := errors.AsType[*Error](err)
+	return e != nil && e.Code == codeNoKey
+}
+
+// key returns r's key, or "" and why it has none.
+func (h *idempotentHandler) key(r *http.Request, body *fingerprint.Body) (string, error) {
+	if h.cfg.Key == nil {
+		key, err := headers.ParseIdempotencyKey(r.Header[h.cfg.Header])
+		if err != nil {
+			return "", &Error{Status: http.StatusBadRequest, Code: "idempotency_key_invalid", Message: fmt.Sprintf("The %s header is invalid: %v.", h.cfg.Header, err)}
+		} else if key == "" && h.cfg.Required {
+			return "", &Error{Status: http.StatusBadRequest, Code: codeNoKey, Message: "The request needs the " + h.cfg.Header + " header."}
+		}
+		return key, nil
+	}
+	key, err := fingerprint.Peek(body, r, h.cfg.Key)
+	switch e, _ := errors.AsType[*Error](err); {
+	case e != nil && e.Code == codeMissingKey:
+		return "", &Error{Status: http.StatusBadRequest, Code: codeNoKey, Message: e.Message}
+	case err != nil:
+		return "", fmt.Errorf("finding the key: %w", err)
+	case key == "":
+		return "", &Error{Status: http.StatusBadRequest, Code: codeNoKey, Message: "The request has no id by which to tell a duplicate."}
+	}
+	return key, nil
+}
+
+// pass hands r on with no claim.
+func (h *idempotentHandler) pass(w http.ResponseWriter, r *http.Request, body *fingerprint.Body) {
+	if body == nil || body.Size() == 0 {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	copied := *r
+	copied.Body = body
+	relay.ServeCopy(h.next, w, &copied, r)
+}
+
 // serveKeyed answers r, or returns why nothing has run for it or for a duplicate.
-func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, key string) (err error) {
-	req := idempotency.Request{Key: key}
-	if req.Scope, err = h.cfg.Scope.required(r); err != nil {
+func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, key string, body *fingerprint.Body) (err error) {
+	req := idempotency.Request{Key: key, MinTTL: h.cfg.MinTTL}
+	if body != nil {
+		req.Scope, err = fingerprint.Peek(body, r, h.cfg.Scope.required)
+	} else {
+		req.Scope, err = h.cfg.Scope.required(r)
+		body = fingerprint.Open(r, h.cfg.MaxRequestBytes, &h.buffers)
+		defer body.Release()
+	}
+	if err != nil {
 		return fmt.Errorf("finding the scope: %w", err)
 	}
-	body := fingerprint.Open(r, h.cfg.MaxRequestBytes, &h.buffers)
-	defer body.Release()
-	if req.Fingerprint, err = body.Sum(r, h.cfg.Fingerprint); err != nil {
-		return fmt.Errorf("taking the fingerprint: %w", err)
+	if !h.cfg.AnyPayload {
+		if req.Fingerprint, err = body.Sum(r, h.fingerprint); err != nil {
+			return fmt.Errorf("taking the fingerprint: %w", err)
+		}
 	}
 	req.Size = body.Size()
 
@@ -76,7 +129,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 	if x != nil {
 		err = x.finish(result.Value, err)
 	} else {
-		err = h.replay(w, r, req, result, err, body.Doubtful)
+		err = h.replay(w, r, req, result, err, body.Doubtful && !h.cfg.AnyPayload)
 	}
 	switch {
 	case err == nil:
@@ -144,7 +197,7 @@ func unavailable() *Error {
 
 // public returns what the client may see of err, and logs what it may not.
 func (h *idempotentHandler) public(r *http.Request, err error) *Error {
-	if _, public := errors.AsType[*Error](err); !public {
+	if _, public := errors.AsType[*Error](err); !public && h.faults.Due(time.Second) {
 		h.cfg.Logger.ErrorContext(r.Context(), "middleware: Idempotency failed", "error", err)
 	}
 	if errors.Is(err, recorder.ErrUnreadable) {

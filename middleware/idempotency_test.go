@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,12 +24,14 @@ import (
 func TestSimultaneousDuplicatesGetOneResponse(t *testing.T) {
 	overEveryWire(t, func(b *idemBed) {
 		finish := make(chan struct{})
-		a := b.serve(idemSetup{}, func(w http.ResponseWriter, r *http.Request) { <-finish; idemAttempt(w, r) })
+		var arrived atomic.Int64
+		count := idemOuter(func(http.ResponseWriter, *http.Request) { arrived.Add(1) })
+		a := b.serve(idemSetup{outer: count}, func(w http.ResponseWriter, r *http.Request) { <-finish; idemAttempt(w, r) })
 		var replies []<-chan idemReply
 		for range 12 {
 			replies = append(replies, a.sendLater(a.request("POST /pay", "{}")))
 		}
-		a.await("the claims", func() bool { return len(a.faulty.Calls()) > 12 })
+		a.await("the duplicates", func() bool { return arrived.Load() == 12 && a.faulty.Watches() > 0 })
 		a.want(a.send(a.request("POST /pay", "other")), "422 idempotency_key_reused")
 		close(finish)
 		counts := map[string]int{}
@@ -377,6 +380,9 @@ func TestIdempotencyPanicsOnAMistakeInItsSetup(t *testing.T) {
 		"Header":          {Scope: idemAccount, Header: "Key:"},
 		"Methods":         {Scope: idemAccount, Methods: []string{"POST,PUT"}},
 		"MaxRequestBytes": {Scope: idemAccount, MaxRequestBytes: -1},
+		"FirstOf":         {Scope: idemAccount, Key: idemAccount, Header: "Key"},
+		"AnyPayload":      {Scope: idemAccount, AnyPayload: true, Fingerprint: middleware.FingerprintJSON},
+		"MinTTL":          {Scope: idemAccount, MinTTL: 30},
 	} {
 		wantSetupPanic(t, names, func() { middleware.Idempotency(runner, cfg) })
 	}

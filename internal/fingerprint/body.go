@@ -12,16 +12,16 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/relay"
 )
 
 // maxPooled bounds the buffers that are used again.
 const maxPooled = 64 << 10
 
-var errConsumed = errors.New("the request's body was read before Idempotency and not put back; " +
-	"restore r.Body in the wrapper or Scope that reads it, or set IdempotencyConfig.Fingerprint")
+var errConsumed = errors.New("the request's body was read by an outer wrapper or a Scope, and not put back; restore r.Body there")
 
-// A Body is a request's body read twice: as far as the fingerprint needs, and then
-// from the start by the handler.
+// A Body is a request's body read twice: as far as a key or a fingerprint needs,
+// and then from the start by the handler.
 type Body struct {
 	// Doubtful says that the body had no declared length and nothing in it. That
 	// is also what is left of one that an outer wrapper has read.
@@ -29,64 +29,77 @@ type Body struct {
 	// Broken says that the upload failed while the handler read it.
 	Broken atomic.Bool
 
-	source  io.ReadCloser
-	limit   int64
-	limited io.Reader // source up to the limit; it repeats the error that ended it
-	buffers *sync.Pool
+	source          io.ReadCloser
+	limit, declared int64
+	buffers         *sync.Pool
+	ended           error // what stopped the keeping
 
-	mu   sync.Mutex    // for the handler's reads, which may outlast it
-	kept *bytes.Buffer // what the fingerprint read; nil after Release
+	mu   sync.Mutex // for the handler's reads, which may outlast it
+	kept *[]byte    // nil after Release
+	read int        // of kept, by the handler
 }
 
-// Open begins on r's body, of which the fingerprint may read limit bytes.
+// Open begins on r's body, of which limit bytes may be kept.
 func Open(r *http.Request, limit int64, buffers *sync.Pool) *Body {
-	b := &Body{source: r.Body, limit: limit, buffers: buffers}
-	if b.source == nil {
-		b.source = http.NoBody
+	kept, _ := buffers.Get().(*[]byte)
+	if kept == nil {
+		kept = new([]byte)
 	}
-	if b.kept, _ = buffers.Get().(*bytes.Buffer); b.kept == nil {
-		b.kept = new(bytes.Buffer)
-	}
-	b.limited = http.MaxBytesReader(nil, b.source, limit)
-	return b
+	return &Body{source: orNoBody(r.Body), limit: limit, declared: r.ContentLength, buffers: buffers, kept: kept}
 }
 
-// keepAll reads the body to its end. What stops it is left for fault to say.
-func (b *Body) keepAll(declared int64) error {
-	if declared > b.limit { // before "100 Continue" asks for it
-		return tooLarge(b.limit)
+func orNoBody(body io.ReadCloser) io.ReadCloser {
+	if body == nil {
+		return http.NoBody
 	}
-	// A length costs the client nothing to declare, so it sizes only a small buffer.
-	b.kept.Grow(int(min(max(declared, 0), maxPooled/2)) + bytes.MinRead)
-	_, _ = b.kept.ReadFrom(b.limited)
-	return nil
+	return body
 }
 
-func tooLarge(limit int64) error {
-	return &refusal.Error{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large",
-		Message: fmt.Sprintf("The request's body is larger than %d bytes.", limit)}
+// keep reads once, and at most n bytes.
+func (b *Body) keep(n int) {
+	kept := *b.kept
+	if len(kept) == cap(kept) {
+		size := int64(2*len(kept) + 512)
+		if b.declared > int64(len(kept)) { // a length costs nothing to declare, so it is believed by steps
+			size = min(b.declared, int64(max(4*len(kept), maxPooled/2))) + 1
+		}
+		kept = append(make([]byte, 0, min(size, b.limit+1)), kept...)
+	}
+	n, b.ended = b.source.Read(kept[len(kept):][:min(n, cap(kept)-len(kept))])
+	if *b.kept = kept[:len(kept)+n]; b.Size() > b.limit {
+		b.ended = &http.MaxBytesError{Limit: b.limit}
+	}
 }
 
-// fault says why what was read cannot stand for r's body, or returns nil.
-func (b *Body) fault(r *http.Request) error {
-	_, err := b.limited.Read(nil)
-	over, _ := errors.AsType[*http.MaxBytesError](err)
-	switch size := int64(b.kept.Len()); {
-	case err == nil:
+// all keeps the body to its end. What stops it is left for fault to say.
+func (b *Body) all() []byte {
+	if b.declared > b.limit { // before "100 Continue" asks for it
+		b.ended = &http.MaxBytesError{Limit: b.limit}
+	}
+	for b.ended == nil {
+		b.keep(1 << 30)
+	}
+	return *b.kept
+}
+
+// fault says why what was kept cannot stand for the body, or returns nil.
+func (b *Body) fault() error {
+	switch err := b.ended; {
+	case err == io.EOF && b.Size() < b.declared && (b.Size() == 0 || fromServer(b.source)): //nolint:errorlint // a wrapped EOF is a fault
+		return errConsumed
+	case err == nil || err == io.EOF: //nolint:errorlint // as above
+		b.Doubtful = err != nil && b.declared < 0 && len(bytes.TrimSpace(*b.kept)) == 0
 		return nil
 	case errors.Is(err, http.ErrBodyReadAfterClose):
 		return errConsumed
-	case over != nil:
-		return tooLarge(over.Limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return &refusal.Error{Status: http.StatusRequestTimeout, Code: "request_timeout", Message: "The request's body did not arrive in time."}
-	case err != io.EOF: //nolint:errorlint // a wrapped EOF is a fault
-		return &refusal.Error{Status: http.StatusBadRequest, Code: "request_unreadable", Message: "The request's body was cut short or is malformed."}
-	case size < r.ContentLength && (size == 0 || fromServer(b.source)):
-		return errConsumed
 	}
-	b.Doubtful = r.ContentLength < 0 && len(bytes.TrimSpace(b.kept.Bytes())) == 0
-	return nil
+	if over, ok := errors.AsType[*http.MaxBytesError](b.ended); ok {
+		return &refusal.Error{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large",
+			Message: fmt.Sprintf("The request's body is larger than %d bytes.", over.Limit)}
+	}
+	return &refusal.Error{Status: http.StatusBadRequest, Code: "request_unreadable", Message: "The request's body was cut short or is malformed."}
 }
 
 // fromServer is false for a body that a wrapper has put in, which may be rightly
@@ -97,18 +110,59 @@ func fromServer(body io.Reader) bool {
 }
 
 // Size returns the bytes that have been kept.
-func (b *Body) Size() int64 { return int64(b.kept.Len()) }
+func (b *Body) Size() int64 { return int64(len(*b.kept)) }
 
-// Read gives the handler what the fingerprint read, and then the rest.
-func (b *Body) Read(p []byte) (int, error) {
+// Peek calls a user's function with a copy of r, and keeps what it reads of the body.
+func Peek[T any](b *Body, r *http.Request, f func(*http.Request) (T, error)) (value T, err error) {
+	copied := *r
+	copied.Body = &peeker{Body: b}
+	relay.ServeCopy(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { value, err = f(&copied) }), nil, &copied, r)
+	if fault := b.fault(); fault != nil { // even if the function took no notice of it
+		err = fault
+	}
+	return value, err
+}
+
+type peeker struct {
+	*Body
+	at int
+}
+
+func (p *peeker) Close() error { return nil }
+
+func (p *peeker) Read(into []byte) (int, error) {
+	if p.at == len(*p.kept) && p.ended == nil {
+		p.keep(len(into))
+	}
+	n := copy(into, (*p.kept)[p.at:])
+	if p.at += n; p.at < len(*p.kept) {
+		return n, nil
+	}
+	return n, p.ended
+}
+
+// Bytes returns r's whole body, and leaves it to be read. Under Peek, the Body's
+// limit applies in place of the one given.
+func Bytes(r *http.Request, limit int64) ([]byte, error) {
+	if p, ok := r.Body.(*peeker); ok {
+		return p.all(), p.fault()
+	}
+	b := &Body{source: orNoBody(r.Body), limit: limit, declared: r.ContentLength, kept: new([]byte)}
+	r.Body = b
+	return b.all(), b.fault()
+}
+
+// Read gives the handler what was kept, and then the rest.
+func (b *Body) Read(p []byte) (n int, err error) {
 	b.mu.Lock()
 	if b.kept == nil {
 		b.mu.Unlock()
 		return 0, http.ErrBodyReadAfterClose
 	}
-	n, err := b.kept.Read(p)
+	n = copy(p, (*b.kept)[b.read:])
+	b.read += n
 	b.mu.Unlock()
-	if err != nil {
+	if n == 0 && len(p) > 0 {
 		n, err = b.source.Read(p)
 	}
 	if err != nil && err != io.EOF && !errors.Is(err, http.ErrBodyReadAfterClose) {
@@ -124,8 +178,7 @@ func (b *Body) Close() error { return b.source.Close() }
 func (b *Body) Release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.kept.Cap() <= maxPooled {
-		b.kept.Reset()
+	if *b.kept = (*b.kept)[:0]; cap(*b.kept) <= maxPooled {
 		b.buffers.Put(b.kept)
 	}
 	b.kept = nil

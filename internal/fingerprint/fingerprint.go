@@ -18,8 +18,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/weir/weir/internal/relay"
 )
 
 const (
@@ -29,28 +27,27 @@ const (
 	bodyAsCustom    = 'c'
 )
 
-// Sum returns r's fingerprint. If custom is not nil, it says what stands for the body.
-func (b *Body) Sum(r *http.Request, custom func(*http.Request) ([]byte, error)) (sum [32]byte, err error) {
-	var content []byte
-	kind := byte(bodyAsCustom)
-	if custom != nil {
-		content, err = b.peek(r, custom)
-	} else {
-		kind, content, err = b.content(r)
-	}
-	if err != nil {
-		return sum, err
-	}
+// Sum returns r's fingerprint. If custom is not nil, it writes what stands for the body.
+func (b *Body) Sum(r *http.Request, custom func(io.Writer, *http.Request) error) (sum [32]byte, err error) {
 	path := escapedPath(r.URL)
 	text := make([]byte, 0, 256)
 	for _, part := range [...]string{r.Method, path, originalPath(r, path), sortedQuery(r.URL.RawQuery)} {
 		text = appendSized(text, part)
 	}
+	if custom != nil {
+		hash := sha256.New()
+		hash.Write(append(text, bodyAsCustom))
+		return Peek(b, r, func(r *http.Request) ([32]byte, error) {
+			err := custom(hash, r)
+			return [32]byte(hash.Sum(nil)), err
+		})
+	}
+	kind, content, err := b.content(r)
 	hash := sha256.New()
 	hash.Write(append(text, kind))
 	hash.Write(content)
 	hash.Sum(sum[:0])
-	return sum, nil
+	return sum, err
 }
 
 func appendSized(b []byte, s string) []byte {
@@ -92,36 +89,20 @@ func sortedQuery(raw string) string {
 	return values.Encode()
 }
 
-// peek lets a user's function read the body, and keeps what it reads.
-func (b *Body) peek(r *http.Request, read func(*http.Request) ([]byte, error)) (content []byte, err error) {
-	copied := *r
-	copied.Body = io.NopCloser(io.TeeReader(b.limited, b.kept))
-	relay.ServeCopy(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { content, err = read(&copied) }), nil, &copied, r)
-	if fault := b.fault(r); fault != nil { // even if the function took no notice of it
-		return nil, fault
-	}
-	return content, err
-}
-
 func (b *Body) content(r *http.Request) (kind byte, content []byte, err error) {
 	// An outer wrapper, such as a CSRF check, may have parsed the body.
-	parsed := r.MultipartForm != nil && len(r.MultipartForm.Value)+len(r.MultipartForm.File) > 0
-	if !parsed {
-		if err := b.keepAll(r.ContentLength); err != nil {
-			return 0, nil, err
-		}
-	}
-	if parsed || len(r.PostForm) > 0 && b.kept.Len() == 0 {
+	if r.MultipartForm != nil && len(r.MultipartForm.Value)+len(r.MultipartForm.File) > 0 ||
+		len(b.all()) == 0 && len(r.PostForm) > 0 && b.declared <= b.limit {
 		content, err = formDigest(r)
 		return bodyAsForm, content, err
 	}
-	if err := b.fault(r); err != nil {
+	if err := b.fault(); err != nil {
 		return 0, nil, err
 	}
-	if digest, ok := multipartDigest(r.Header["Content-Type"], b.kept.Bytes()); ok {
+	if digest, ok := multipartDigest(r.Header["Content-Type"], *b.kept); ok {
 		return bodyAsMultipart, digest, nil
 	}
-	return bodyAsBytes, b.kept.Bytes(), nil
+	return bodyAsBytes, *b.kept, nil
 }
 
 // multipartDigest covers each part's headers and bytes, in order, and not the
