@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"strings"
 )
@@ -41,7 +42,9 @@ func (h *hops) next() (addr netip.Addr, ipv4 string) {
 // parseHop reads an address with or without brackets and a port. If it is plain
 // IPv4, which has one spelling, ipv4 is that part of s.
 func parseHop(s string) (addr netip.Addr, ipv4 string) {
-	if octets, n := leadingIPv4(s); n > 0 {
+	if bits, n := leadingIPv4(s); n > 0 {
+		var octets [4]byte
+		binary.BigEndian.PutUint32(octets[:], bits)
 		return netip.AddrFrom4(octets), s[:n]
 	}
 	if rest, ok := strings.CutPrefix(s, "["); ok {
@@ -53,25 +56,21 @@ func parseHop(s string) (addr netip.Addr, ipv4 string) {
 
 // leadingIPv4 reads the IPv4 address that fills s up to any colon, and returns
 // its length, or 0. It takes what netip.ParseAddr takes, in a third of the time.
-func leadingIPv4(s string) (octets [4]byte, n int) {
-	for i := range octets {
-		start, value := n, 0
-		for ; n < len(s) && n < start+3 && s[n]-'0' <= 9; n++ {
-			value = value*10 + int(s[n]-'0')
+func leadingIPv4(s string) (bits uint32, n int) {
+	octet, start, dots := uint32(0), 0, 0
+	for ; n < len(s) && s[n] != ':'; n++ {
+		if digit := s[n] - '0'; digit <= 9 && (octet > 0 || n == start) && octet < 256 {
+			octet = octet*10 + uint32(digit)
+		} else if s[n] == '.' && n > start && octet < 256 {
+			bits, octet, start, dots = bits<<8|octet, 0, n+1, dots+1
+		} else {
+			return 0, 0
 		}
-		if n == start || value > 255 || n > start+1 && s[start] == '0' {
-			return octets, 0
-		}
-		octets[i] = byte(value)
-		if i == 3 && (n == len(s) || s[n] == ':') {
-			return octets, n
-		}
-		if n == len(s) || s[n] != '.' {
-			break
-		}
-		n++
 	}
-	return octets, 0
+	if dots != 3 || n == start || octet > 255 {
+		return 0, 0
+	}
+	return bits<<8 | octet, n
 }
 
 // forwardedFor returns the "for" parameter of one element of RFC 7239's Forwarded.

@@ -9,6 +9,7 @@ package chiip
 
 import (
 	"context"
+	"net/http"
 	"net/netip"
 	"reflect"
 	"sync/atomic"
@@ -32,6 +33,8 @@ var withValue, keyField, valueField = func() (node reflect.Type, key, value int)
 	return sample.Type(), key, value
 }()
 
+var serversKey = reflect.ValueOf(http.LocalAddrContextKey)
+
 // A Reader learns chi's context key from the first context that holds it. The zero
 // value is ready, and safe for concurrent use.
 type Reader struct{ key atomic.Value }
@@ -50,7 +53,7 @@ func (r *Reader) Addr(ctx context.Context) netip.Addr {
 }
 
 // findKey follows each context's first field, which is its parent in the standard
-// library and by convention.
+// library and by convention. No wrapper comes before the server's own values.
 func findKey(ctx context.Context) any {
 	v := reflect.ValueOf(ctx)
 	for range maxDepth {
@@ -61,8 +64,13 @@ func findKey(ctx context.Context) any {
 			return nil
 		}
 		if v.Type() == withValue {
-			if key := keyIn(v); key != nil {
-				return key
+			switch key := v.Field(keyField).Elem(); {
+			case key.Kind() != reflect.Pointer:
+			case key.UnsafePointer() == serversKey.UnsafePointer():
+				return nil
+			case isChis(key, v.Field(valueField).Elem()):
+				// The same pointer, of the same type, only to be compared. Nothing is read through it.
+				return reflect.NewAt(key.Type().Elem(), key.UnsafePointer()).Interface()
 			}
 		}
 		if v = v.Field(0); v.Kind() == reflect.Interface {
@@ -72,16 +80,8 @@ func findKey(ctx context.Context) any {
 	return nil
 }
 
-// keyIn returns the key of a context.WithValue that holds an address under a key of chi's.
-func keyIn(node reflect.Value) any {
-	value := node.Field(valueField).Elem()
-	if value.Kind() != reflect.Struct || value.Type() != reflect.TypeFor[netip.Addr]() {
-		return nil
-	}
-	key := node.Field(keyField).Elem()
-	if key.Kind() != reflect.Pointer || key.Type().Elem().PkgPath() != "github.com/go-chi/chi/v5/middleware" {
-		return nil
-	}
-	// The same pointer, of the same type, only to be compared. Nothing is read through it.
-	return reflect.NewAt(key.Type().Elem(), key.UnsafePointer()).Interface()
+// isChis reports whether value is an address, under a key of chi's.
+func isChis(key, value reflect.Value) bool {
+	return value.Kind() == reflect.Struct && value.Type() == reflect.TypeFor[netip.Addr]() &&
+		key.Type().Elem().PkgPath() == "github.com/go-chi/chi/v5/middleware"
 }
