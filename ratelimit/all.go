@@ -94,6 +94,13 @@ func (g *group) decide(ctx context.Context, how mode) error {
 	if how == patient {
 		ctx = context.WithoutCancel(ctx)
 	}
+	var wg sync.WaitGroup
+	for i := range g.ds {
+		if d := &g.ds[i]; d.Allowed && err == nil {
+			d.plan.owner.alongside(&wg, func() { d.heedBlock(ctx) })
+		}
+	}
+	wg.Wait()
 	// A charge that is not pending may have been refused already.
 	if err == nil && !slices.ContainsFunc(g.ds, func(d Decision) bool { return !d.Allowed && d.source != pending }) {
 		err = charge(ctx, members, how)
@@ -119,7 +126,7 @@ func (g *group) prepare(ctx context.Context) ([]member, error) {
 		if d.repeat = first != d; !d.repeat {
 			members = append(members, member{Limiter: d.plan.owner, d: d, call: &g.calls[i]})
 		} else if first.cost = min(first.cost, quota.MaxCount) + min(d.cost, quota.MaxCount); !first.plan.needsState(first.cost) {
-			return nil, first.decideAlone(ctx)
+			return nil, first.decideAlone()
 		}
 	}
 	return members, nil
@@ -197,7 +204,7 @@ func chargeTogether(ctx context.Context, members []member) error {
 			err = fmt.Errorf("the store answered %d of %d charges", len(results), len(charges))
 		}
 		for i := 0; err == nil && i < len(members); i++ {
-			err, first.call.wrote = members[i].d.fill(&results[i], fromStore), results[i].Allowed
+			err, first.call.wrote = members[i].d.fill(results[i], nil), results[i].Allowed
 		}
 		return err
 	})
@@ -250,18 +257,24 @@ func (m member) room() int64 {
 	return m.d.Remaining / max(m.d.cost, 1)
 }
 
-// look peeks at every member at once, so that a frozen store costs one Timeout.
+// alongside starts a call to l's store beside the others in wg, so that a frozen store costs them one Timeout.
+func (l *Limiter) alongside(wg *sync.WaitGroup, call func()) {
+	if l.guard.inProcess {
+		call()
+	} else {
+		wg.Go(call)
+	}
+}
+
+// look peeks at every member at once.
 func look(ctx context.Context, members []member) error {
 	var wg sync.WaitGroup
 	errs := make([]error, len(members))
 	for i := range members {
-		switch m := &members[i]; {
-		case !m.features.Peek && m.failure == nil:
+		if m := &members[i]; m.features.Peek || m.failure != nil {
+			m.alongside(&wg, func() { errs[i] = m.step(ctx, peek) })
+		} else {
 			m.d.Allowed = true // until its charge says otherwise
-		case m.guard.inProcess || m.failure != nil:
-			errs[i] = m.step(ctx, peek)
-		default:
-			wg.Go(func() { errs[i] = m.step(ctx, peek) })
 		}
 	}
 	wg.Wait()

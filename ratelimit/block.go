@@ -71,16 +71,22 @@ func (l *Limiter) glance(ctx context.Context, key string) (d Decision, err error
 	}
 	var call storeCall
 	err = l.guard.call(ctx, key, l.guard.timeout, &call, func(ctx context.Context) error {
-		res, err := l.store.Take(ctx, store.TakeRequest{Limits: d.plan.set, Key: key, Peek: l.features.Peek, Timeout: l.guard.timeout})
-		if err != nil {
-			return err
-		}
-		return d.fill(&res, fromStore)
+		return d.fill(l.store.Take(ctx, store.TakeRequest{Limits: d.plan.set, Key: key, Peek: l.features.Peek, Timeout: l.guard.timeout}))
 	})
 	if call.err != nil {
 		l.emit(ctx, OutcomePeeked, &Decision{}, 0, &call, nil)
 	}
 	return d, err
+}
+
+// heedBlock takes back the admission of an unlimited key that is blocked.
+func (d *Decision) heedBlock(ctx context.Context) {
+	if !d.Allowed {
+		return
+	}
+	if d.RetryAfter = d.plan.owner.blockedFor(ctx, d.key); d.RetryAfter > 0 {
+		d.Allowed, d.Remaining, d.Locked, d.Blocked = false, 0, true, true
+	}
 }
 
 // blockedFor returns how long an unlimited key is still blocked. No outage refuses

@@ -23,7 +23,7 @@ var errCapUnavailable = errors.New("ratelimit: no slot can be had: the store is 
 //
 // The error is nil only with a slot. [ErrQueueFull], and context.DeadlineExceeded
 // after a wait, come beside a refusal. So does an error at once where waiting cannot
-// help: [ErrCostTooHigh] for a cap of 0, and another if the Slot is Unavailable.
+// help: [ErrCostTooHigh] for a cap of 0, and another after Shutdown or under OutageRefuse.
 // The other errors are Acquire's.
 func (c *Cap) Wait(ctx context.Context, key string) (Slot, error) {
 	a := (&SlotRequest{Cap: c, Key: key}).begin(ctx)
@@ -37,8 +37,9 @@ func (c *Cap) Wait(ctx context.Context, key string) (Slot, error) {
 	return slot, fmt.Errorf("%w: the cap is 0", ErrCostTooHigh)
 }
 
+// decided reports whether to stop waiting. A store that is only busy is waited for.
 func (a *acquisition) decided() bool {
-	return a.slot.Allowed || a.slot.unavailable || a.slot.RetryAfter == 0
+	return a.slot.RetryAfter == 0 || a.slot.unavailable && (a.degraded || a.Cap.closed.Load())
 }
 
 func (a *acquisition) wait(ctx context.Context) (err error) {

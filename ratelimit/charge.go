@@ -66,6 +66,10 @@ func (c *Charge) Peek(ctx context.Context) (d Decision, err error) {
 // begin makes d the request that c describes, with no answer yet.
 func (c *Charge) begin(d *Decision) {
 	*d = Decision{}
+	c.describe(d)
+}
+
+func (c *Charge) describe(d *Decision) {
 	if d.key, d.cost, d.label, d.shadow = c.Key, c.Cost, c.Label, c.Shadow; c.Cost == 0 && !c.Free {
 		d.cost = 1
 	}

@@ -21,10 +21,11 @@ const (
 	patient
 )
 
-// decide makes a decision, by the steps below: prepare, then ask and conclude.
-// A group takes the same steps for each of its charges.
+// decide makes a decision in d, which has no answer yet, by the steps below:
+// prepare, then ask and conclude. A group takes the same steps for each of its charges.
 func (c *Charge) decide(ctx context.Context, d *Decision, call *storeCall, how mode) error {
 	if err := c.prepare(ctx, d); err != nil || d.source != pending {
+		d.heedBlock(ctx)
 		return err
 	}
 	if how == patient {
@@ -40,7 +41,7 @@ func (c *Charge) decide(ctx context.Context, d *Decision, call *storeCall, how m
 // prepare finds c's limits, and leaves d pending unless they decide alone. After
 // any error but ErrCostTooHigh, d has no plan.
 func (c *Charge) prepare(ctx context.Context, d *Decision) (err error) {
-	if c.begin(d); d.cost < 0 {
+	if c.describe(d); d.cost < 0 {
 		return ErrNegativeCost
 	}
 	p := c.Limiter.fixed
@@ -53,18 +54,14 @@ func (c *Charge) prepare(ctx context.Context, d *Decision) (err error) {
 		d.source = pending
 		return nil
 	}
-	return d.decideAlone(ctx)
+	return d.decideAlone()
 }
 
 // decideAlone decides for an unlimited key, a count of 0, or a cost that can never pass.
-func (d *Decision) decideAlone(ctx context.Context) error {
+func (d *Decision) decideAlone() error {
 	p := d.plan
 	if len(p.limits) == 0 {
-		if d.RetryAfter = p.owner.blockedFor(ctx, d.key); d.RetryAfter > 0 {
-			d.Locked, d.Blocked = true, true
-		} else {
-			d.Allowed, d.Remaining = true, math.MaxInt64
-		}
+		d.Allowed, d.Remaining = true, math.MaxInt64
 		return nil
 	}
 	d.source, d.index, d.at = impossible, uint8(p.dearest), time.Now().UnixMicro()
@@ -77,12 +74,9 @@ func (d *Decision) decideAlone(ctx context.Context) error {
 // ask has the store answer d, or failing that the outage policy. Its only error is ctx's.
 func (l *Limiter) ask(ctx context.Context, d *Decision, call *storeCall, how mode) error {
 	err := l.guard.call(ctx, d.key, l.guard.timeout, call, func(bounded context.Context) error {
-		res, err := l.store.Take(bounded, store.TakeRequest{Limits: d.plan.set, Key: d.key, Cost: d.cost, Peek: how == peek, Timeout: l.guard.timeout})
-		if err != nil {
-			return err
-		}
-		call.wrote = res.Allowed && how != peek && d.cost > 0
-		return d.fill(&res, fromStore)
+		err := d.fill(l.store.Take(bounded, store.TakeRequest{Limits: d.plan.set, Key: d.key, Cost: d.cost, Peek: how == peek, Timeout: l.guard.timeout}))
+		call.wrote = d.Allowed && how != peek && d.cost > 0
+		return err
 	})
 	if err == nil && l.guard.inProcess && d.passed == 0 {
 		return nil // there is nothing to conclude
@@ -90,13 +84,16 @@ func (l *Limiter) ask(ctx context.Context, d *Decision, call *storeCall, how mod
 	return l.conclude(ctx, d, call, how, err)
 }
 
-func (d *Decision) fill(res *store.TakeResult, from source) error {
-	if uint(res.Limit) >= uint(len(d.plan.limits)) {
+// fill puts a store's answer in d.
+func (d *Decision) fill(res store.TakeResult, err error) error {
+	if err != nil {
+		return err
+	} else if uint(res.Limit) >= uint(len(d.plan.limits)) {
 		return fmt.Errorf("the store answered for limit %d of %d", res.Limit, len(d.plan.limits))
 	}
 	d.Allowed, d.Remaining, d.RetryAfter, d.ResetAfter = res.Allowed, res.Remaining, res.RetryAfter, res.ResetAfter
-	d.Degraded, d.Locked, d.Blocked = from != fromStore, res.Lock != store.Unlocked, res.Lock == store.Blocked
-	d.source, d.index, d.at, d.passed = from, uint8(res.Limit), res.UnixMicro, res.Passed
+	d.Degraded, d.Locked, d.Blocked = false, res.Lock != store.Unlocked, res.Lock == store.Blocked
+	d.source, d.index, d.at, d.passed = fromStore, uint8(res.Limit), res.UnixMicro, res.Passed
 	return nil
 }
 

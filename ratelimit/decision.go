@@ -21,7 +21,8 @@ type Decision struct {
 	// Degraded says that the store failed, and the outage policy decided.
 	Degraded bool
 	// Locked says that the whole key is refused for RetryAfter, whatever it has
-	// left: by a limit's lockout or, if Blocked is set too, by Limiter.Block.
+	// left: by a limit's lockout or, if Blocked is set too, by Limiter.Block. In an
+	// outage, a lockout from before it counts as a block.
 	Locked, Blocked bool
 
 	source source

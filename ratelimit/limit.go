@@ -98,8 +98,8 @@ func PerMonth(n int64) Limit {
 	return Limit{Count: n, Period: quota.Duration(quota.Month), Algorithm: FixedWindow, monthly: true}
 }
 
-// Unlimited returns the Limit that admits everything and touches no store.
-// Beside other limits it has no effect.
+// Unlimited returns the Limit that admits everything and counts nothing, unless the
+// key is blocked: see [Limiter.Block]. Beside other limits it has no effect.
 func Unlimited() Limit { return Limit{unlimited: true} }
 
 // IsUnlimited reports whether l comes from [Unlimited].

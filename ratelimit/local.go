@@ -66,14 +66,17 @@ func (s *localLimits) take(d *Decision, peek bool, failure error) bool {
 	s.mu.Unlock()
 	limit := sh.limits[res.Limit]
 	res.Limit = slices.Index(sh.given, limit)
-	if err != nil || d.fill(&res, fromReplica) != nil {
+	if d.fill(res, err) != nil {
 		return false
 	}
+	d.Degraded, d.source = true, fromReplica
 
 	if d.Locked {
 		s.noteLock(d.RetryAfter)
-	} else if limit.Algorithm == SlidingWindow {
-		d.RetryAfter = min(d.RetryAfter, limit.Period) // so small a count fades far more slowly than the whole would
+	}
+	// A small share fades far more slowly than the whole would, and locks a key that the store would not.
+	if exact := d.Blocked || d.Locked && sh.replicas == 1 || !d.Locked && limit.Algorithm == FixedWindow; !exact {
+		d.RetryAfter = min(d.RetryAfter, limit.Period)
 	}
 	if charged && s.fleet != nil && !errors.Is(failure, store.ErrUnreadable) {
 		debt := store.SettleRequest{Limits: d.plan.set, Key: d.key, Cost: min(d.cost, quota.MaxCount), Requests: 1, UnixMicro: d.at}

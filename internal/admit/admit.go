@@ -80,7 +80,7 @@ func (g *Gate) Serve(w http.ResponseWriter, r *http.Request, next http.Handler, 
 	} else {
 		next.ServeHTTP(w, r)
 	}
-	if _, ok := h[noSlot]; ok && h[headers.NotProcessed] != nil {
+	if values, ok := h[noSlot]; ok && len(values) == 0 && h[headers.NotProcessed] != nil {
 		g.refund(ctx, charges)
 	}
 }
