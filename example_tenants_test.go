@@ -15,96 +15,147 @@ import (
 	"github.com/weir/weir/store/memstore"
 )
 
-// An API for many tenants. Each is limited by its plan, and the login route
-// counts only wrong passwords.
+// A paid API. An organisation buys calls by the month, each of its users has a rate
+// of their own, and wrong passwords lock an account.
 func Example_tenants() {
-	// The clock stands still, so that the waits below are exact.
-	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	// The example sets the clock, so that the waits below are exact.
+	now := time.Date(2030, time.January, 20, 0, 0, 0, 0, time.UTC)
 	st := memstore.New(memstore.Config{Now: func() time.Time { return now }})
 
-	planOf := map[string]string{"acme": "free", "globex": "pro"}
+	accounts := map[string]tenant{"acme": {plan: "free", billingDay: 15}}
 	mux := http.NewServeMux()
-	mux.Handle("GET /reports", tenantReports(st, planOf))
+	tenantAPI(mux, st, accounts)
 	mux.Handle("POST /login", tenantLogin(st))
 
-	show := func(label string, r *http.Request) {
+	send := func(label string, r *http.Request) {
 		w := httptest.NewRecorder()
 		mux.ServeHTTP(w, r)
 		if wait := w.Header().Get("Retry-After"); wait != "" {
 			fmt.Printf("%s: %d, retry in %s s\n", label, w.Code, wait)
-			return
+		} else {
+			fmt.Println(strings.TrimSpace(fmt.Sprintf("%s: %d %s", label, w.Code, w.Body)))
 		}
-		fmt.Printf("%s: %d\n", label, w.Code)
 	}
-	report := func(tenant string) {
-		r := httptest.NewRequest(http.MethodGet, "/reports", nil)
-		r.Header.Set("X-API-Key", tenant+"-key")
-		show(tenant, r)
+	get := func(path string, users ...string) {
+		for _, user := range users {
+			r := httptest.NewRequest(http.MethodGet, path, nil)
+			r.Header.Set("X-API-Key", user+"-key")
+			send(user, r)
+		}
 	}
-	login := func(password string) {
-		r := httptest.NewRequest(http.MethodPost, "/login", strings.NewReader("email=ann@example.com&password="+password))
-		r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-		show(password+" password", r)
+	login := func(passwords ...string) {
+		for _, password := range passwords {
+			r := httptest.NewRequest(http.MethodPost, "/login", strings.NewReader("email=ann@example.com&password="+password))
+			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+			send(password+" password", r)
+		}
 	}
 
-	for _, tenant := range []string{"acme", "acme", "acme", "globex", "stranger"} {
-		report(tenant)
-	}
-	planOf["acme"] = "pro" // an upgrade applies at once
-	report("acme")
+	get("/reports", "ann", "ann", "ann", "ann") // her refusal costs acme nothing
+	get("/reports", "bob", "bob", "bob")
+	get("/usage", "bob")
 
-	for _, password := range []string{"right", "right", "wrong", "wrong", "right"} {
-		login(password)
-	}
+	accounts["acme"] = tenant{plan: "pro", billingDay: 15} // an upgrade keeps what was used
+	get("/reports", "bob")
+	get("/usage", "bob")
+
+	now = time.Date(2030, time.February, 15, 0, 0, 0, 0, time.UTC)
+	get("/usage", "bob")
+
+	login("right", "wrong", "wrong", "wrong")
+	now = now.Add(15 * time.Minute)
+	login("wrong", "wrong", "right")
 	// Output:
-	// acme: 200
-	// acme: 200
-	// acme: 429, retry in 30 s
-	// globex: 200
-	// stranger: 401
-	// acme: 200
+	// ann: 200
+	// ann: 200
+	// ann: 200
+	// ann: 429, retry in 20 s
+	// acme has used 80% of 5/month day=15
+	// bob: 200
+	// bob: 200
+	// bob: 429, retry in 2246400 s
+	// bob: 200 5 used, 0 left until 2030-02-15
+	// bob: 200
+	// bob: 200 6 used, 994 left until 2030-02-15
+	// bob: 200 0 used, 1000 left until 2030-03-15
 	// right password: 204
-	// right password: 204
-	// wrong password: 401
-	// wrong password: 401
-	// right password: 429, retry in 900 s
+	// wrong password: 401 Wrong email or password.
+	// wrong password: 401 Wrong email or password.
+	// wrong password: 429, retry in 900 s
+	// wrong password: 401 Wrong email or password.
+	// wrong password: 401 Wrong email or password.
+	// right password: 429, retry in 1800 s
 }
 
-// tenantReports limits each tenant by its plan.
-func tenantReports(st store.Limiter, planOf map[string]string) http.Handler {
-	tenantOf := map[string]string{"acme-key": "acme", "globex-key": "globex"}
-	byTenant := func(r *http.Request) (string, error) {
-		tenant, ok := tenantOf[r.Header.Get("X-API-Key")]
+type tenant struct {
+	plan       string
+	billingDay int
+}
+
+// tenantAPI charges each call to its user and to that user's organisation.
+func tenantAPI(mux *http.ServeMux, st store.Limiter, accounts map[string]tenant) {
+	byUser := func(r *http.Request) (string, error) {
+		user, ok := map[string]string{"ann-key": "ann", "bob-key": "bob"}[r.Header.Get("X-API-Key")]
 		if !ok {
 			return "", &middleware.Error{Status: http.StatusUnauthorized, Code: "unknown_api_key", Message: "Send a valid X-API-Key."}
 		}
-		return tenant, nil
+		return user, nil
+	}
+	byOrg := func(r *http.Request) (string, error) {
+		user, err := byUser(r)
+		return map[string]string{"ann": "acme", "bob": "acme"}[user], err
 	}
 
-	plans := map[string][]ratelimit.Limit{
-		"free": {ratelimit.PerMinute(2)},
-		"pro":  {ratelimit.PerSecond(50), ratelimit.PerDay(100_000)},
-	}
-	limiter, err := ratelimit.New(ratelimit.Config{Name: "api", Store: st,
-		LimitsFor: func(_ context.Context, tenant string) ([]ratelimit.Limit, error) {
-			return plans[planOf[tenant]], nil
+	plans := map[string]ratelimit.Limit{"free": ratelimit.PerMonth(5), "pro": ratelimit.PerMonth(1000)}
+	orgs, err := ratelimit.New(ratelimit.Config{Name: "orgs", Store: st,
+		LimitsFor: func(_ context.Context, org string) ([]ratelimit.Limit, error) {
+			quota := plans[accounts[org].plan]
+			quota.BillingDay = accounts[org].billingDay
+			return []ratelimit.Limit{quota}, nil
+		},
+		Shares: []int{80},
+		OnShare: func(_ context.Context, e ratelimit.ShareEvent) {
+			fmt.Printf("%s has used %d%% of %v\n", e.Key, e.Percent, e.Limit)
 		},
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
-	limit := middleware.RateLimit(limiter, middleware.RateLimitConfig{Key: byTenant})
-	return limit(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, "[]")
-	}))
+	users, err := ratelimit.New(ratelimit.Config{Name: "users", Store: st, Limits: []ratelimit.Limit{ratelimit.PerMinute(3)}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limit := middleware.RateLimit(orgs, middleware.RateLimitConfig{
+		Key:  byOrg,
+		Also: []middleware.Charge{{Limiter: users, Key: byUser}},
+	})
+	mux.Handle("GET /reports", limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+
+	mux.HandleFunc("GET /usage", func(w http.ResponseWriter, r *http.Request) {
+		org, err := byOrg(r)
+		if err != nil {
+			middleware.WriteProblem(w, r, &middleware.Error{Status: http.StatusUnauthorized})
+			return
+		}
+		usage, err := orgs.Usage(r.Context(), org)
+		if err != nil {
+			middleware.WriteProblem(w, r, &middleware.Error{Status: http.StatusServiceUnavailable})
+			return
+		}
+		for _, u := range usage {
+			fmt.Fprintf(w, "%d used, %d left until %s\n", u.Used, u.Remaining, u.ResetAt.Format(time.DateOnly))
+		}
+	})
 }
 
-// tenantLogin allows an account two wrong passwords in 15 minutes. The account
-// is in the body, so the handler asks the limiter itself.
+// tenantLogin locks an account after two wrong passwords in a minute, for longer each
+// time. The account is in the body, so the handler asks the limiter itself.
 func tenantLogin(st store.Limiter) http.Handler {
-	guesses, err := ratelimit.New(ratelimit.Config{Name: "login", Store: st,
-		Limits: []ratelimit.Limit{{Count: 2, Period: 15 * time.Minute, Algorithm: ratelimit.SlidingLog}},
-	})
+	limits, err := ratelimit.ParseLimits("2/min sliding_log lockout=15m..1h")
+	if err != nil {
+		log.Fatal(err)
+	}
+	guesses, err := ratelimit.New(ratelimit.Config{Name: "login", Store: st, Limits: limits})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -29,10 +30,10 @@ type Config struct {
 	Name string
 
 	// Store holds the state. For "concurrency" it must be a [store.Slots] too, as
-	// memstore and redisstore are. Nil means a memory store of its own.
+	// all of Weir's are. Nil means a memory store of its own.
 	Store store.Limiter
 
-	// Timeout bounds one store call. Zero means 50 ms.
+	// Timeout is as in [ratelimit.Config]. Zero means the store's own default.
 	Timeout time.Duration
 
 	// Plan names a request's plan, for rules with "plan: auto". A name that the file
@@ -78,6 +79,19 @@ type Config struct {
 	LimitHooks []ratelimit.Hook
 	CapHooks   []ratelimit.CapHook
 
+	// RefusalHooks are told of each 429, with its rule, plan, key's name and key.
+	// [ratelimit.LogRefusals] is one.
+	RefusalHooks []ratelimit.RefusalHook
+
+	// ShowKeys names the keys whose values are no credentials, such as "account", so
+	// that logs and pages may show them whole. Nil masks all but IP addresses.
+	ShowKeys []string
+
+	// Shares are up to 4 percentages of a quota, such as 80 and 100. OnShare hears when
+	// a key has used that much, once in each window, as in [ratelimit.Config]. Nil means none.
+	Shares  []int
+	OnShare func(context.Context, ShareEvent)
+
 	// Logger is told of each reload, with its problems, and of the store's failures.
 	// Nil means slog.Default().
 	Logger *slog.Logger
@@ -92,50 +106,50 @@ func (cfg *Config) check() error {
 	case cfg.Store != nil && cfg.Name == "":
 		return errors.New(`Config.Name is required with a Store; give each service its own, such as "api"`)
 	case cfg.Timeout < 0:
-		return errors.New("Config.Timeout is negative; leave it zero for 50 ms")
+		return errors.New("Config.Timeout is negative; leave it zero for the store's default")
 	case slices.ContainsFunc(cfg.Hooks, func(h Hook) bool { return h == nil }),
 		slices.ContainsFunc(cfg.LimitHooks, func(h ratelimit.Hook) bool { return h == nil }),
-		slices.ContainsFunc(cfg.CapHooks, func(h ratelimit.CapHook) bool { return h == nil }):
-		return errors.New("Config.Hooks, LimitHooks or CapHooks holds a nil hook; leave it out")
+		slices.ContainsFunc(cfg.CapHooks, func(h ratelimit.CapHook) bool { return h == nil }),
+		slices.ContainsFunc(cfg.RefusalHooks, func(h ratelimit.RefusalHook) bool { return h == nil }):
+		return errors.New("Config.Hooks, LimitHooks, CapHooks or RefusalHooks holds a nil hook; leave it out")
 	}
 	return nil
 }
 
 // An environment is what a file can refer to. It never changes.
 type environment struct {
-	name  string
-	store store.Limiter
-	slots store.Slots // nil if the store has none
-	plan  func(*http.Request) (string, error)
-	keys  map[string]middleware.KeyFunc // by names in lower case, as are the costs
-	costs map[string]func(*http.Request) (int64, error)
-	log   *slog.Logger
+	Config             // with its defaults filled in, and the names of its Costs in lower case
+	slots  store.Slots // nil if the store has none
+	keys   map[string]*key
 
 	targets     map[string]retryclient.Target // the program's own, by names in lower case
 	targetOrder []string
 }
 
-func newEnvironment(cfg *Config) (env *environment, err error) {
+func newEnvironment(cfg Config) (env *environment, err error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	env = &environment{name: cmp.Or(cfg.Name, "policy"), store: cfg.Store, plan: cfg.Plan, log: cmp.Or(cfg.Logger, slog.Default())}
-	if env.keys, err = lowerNames("Config.Keys", cfg.Keys); err != nil {
+	cfg.Name, cfg.Logger = cmp.Or(cfg.Name, "policy"), cmp.Or(cfg.Logger, slog.Default())
+	cfg.Hooks, cfg.LimitHooks, cfg.CapHooks = slices.Clone(cfg.Hooks), slices.Clone(cfg.LimitHooks), slices.Clone(cfg.CapHooks)
+	cfg.RefusalHooks, cfg.ShowKeys = slices.Clone(cfg.RefusalHooks), slices.Clone(cfg.ShowKeys)
+	if cfg.Store == nil {
+		cfg.Store = memstore.New(memstore.Config{Logger: cfg.Logger})
+	}
+	if cfg.Costs, err = lowerNames("Config.Costs", cfg.Costs); err != nil {
 		return nil, err
 	}
-	if env.costs, err = lowerNames("Config.Costs", cfg.Costs); err != nil {
+	own, err := lowerNames("Config.Keys", cfg.Keys)
+	if err != nil {
 		return nil, err
 	}
-	if env.keys["ip"] == nil {
-		env.keys["ip"] = middleware.ByIP(middleware.IPConfig{Logger: env.log})
+	env = &environment{Config: cfg, keys: map[string]*key{}}
+	env.slots, _ = cfg.Store.(store.Slots)
+	for _, keys := range []map[string]middleware.KeyFunc{{"ip": middleware.ByIP(middleware.IPConfig{Logger: cfg.Logger}), "global": middleware.Global()}, own} {
+		for id, of := range keys {
+			env.keys[id] = env.newKey(id, of)
+		}
 	}
-	if env.keys["global"] == nil {
-		env.keys["global"] = middleware.Global()
-	}
-	if env.store == nil {
-		env.store = memstore.New(memstore.Config{Logger: env.log})
-	}
-	env.slots, _ = env.store.(store.Slots)
 	return env, env.adoptTargets(cfg.Transport)
 }
 
@@ -152,6 +166,17 @@ func (env *environment) adoptTargets(client *retryclient.Transport) error {
 		env.targets[id], env.targetOrder = t, append(env.targetOrder, id)
 	}
 	return nil
+}
+
+func (env *environment) limiterConfig(name string, limits []ratelimit.Limit, onOutage ratelimit.Outage) ratelimit.Config {
+	return ratelimit.Config{Name: name, Store: env.Store, Limits: limits, Timeout: env.Timeout, OnOutage: onOutage, Hooks: env.LimitHooks, Logger: env.Logger}
+}
+
+func (env *environment) newCap(name string, most int, onOutage ratelimit.Outage) (*ratelimit.Cap, error) {
+	return ratelimit.NewCap(ratelimit.CapConfig{
+		Name: name, Store: env.slots, Timeout: env.Timeout, OnOutage: onOutage, Hooks: env.CapHooks, Logger: env.Logger,
+		MaxFor: func(context.Context, string) (int, error) { return most, nil }, // Max cannot be 0
+	})
 }
 
 func lowerNames[F ~func(*http.Request) (R, error), R any](field string, given map[string]F) (map[string]F, error) {

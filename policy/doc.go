@@ -23,16 +23,22 @@
 //
 // # Rules
 //
-// A route is written as for [net/http.ServeMux], and the most specific one applies.
-// A path that routers read in different ways, such as one with %2F or a doubled
-// slash, gets the rule of each reading, so no spelling escapes a handler's rule.
+// A route is written as for [net/http.ServeMux]. The most specific rule applies, and
+// keeps what it does not name from the broader ones. A path that routers read in
+// different ways, such as one with %2F or a doubled slash, gets the rule of each
+// reading, so no spelling escapes a handler's rule.
+//
+// # One caller
+//
+// [Policy.Usage], [Policy.Block], [Policy.Unblock] and [Policy.Reset] take a key's
+// name and value. [Policy.Explain] says what a request would get.
 //
 // # Reloading
 //
 // [Load] is strict, and [Policy.Reload] lenient: a malformed block keeps its last good
 // value, and nothing is removed while the file has a problem. Each problem comes with
-// its line, its path in the file and the mend. Limits that did not change keep their
-// state, and a request is judged by one version of the file from start to end.
+// its line, its path in the file and the mend. What callers have used stays,
+// and a request is judged by one version of the file from start to end.
 //
 // docs/policy.md describes every field, and schema.json, beside this package's
 // source, describes them to an editor.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -35,9 +36,8 @@ type block[T any] struct {
 }
 
 func documentFields() []field[document] {
-	ignore := func(*reader, value, *document) {}
 	return []field[document]{
-		{"version", ignore}, // read before the others
+		{"version", nil}, // read before the others
 		{"plans", func(r *reader, v value, d *document) {
 			d.plans = readSection(r, v, "free: {limits: 100/min}", planFields(), strings.ToLower, r.plan)
 		}},
@@ -47,8 +47,8 @@ func documentFields() []field[document] {
 		{"targets", func(r *reader, v value, d *document) {
 			d.targets = readSection(r, v, "billing: {limits: 50/s}", targetFields(), strings.ToLower, r.target)
 		}},
-		{"anchors", ignore},
-		{"$schema", ignore},
+		{"anchors", nil},
+		{"$schema", nil},
 	}
 }
 
@@ -68,17 +68,21 @@ func (r *reader) document(src source) *document {
 		r.fail(root, "the file has no plans, rules or targets", `add some; to limit nothing, write "rules: {}"`)
 	}
 	distrustAbove := func(entry) {}
+	sections := map[string]interface {
+		distrustLast(entry)
+		ids() []string
+	}{"plans": &d.plans, "rules": &d.rules, "targets": &d.targets}
 	for _, e := range top {
-		switch e.id {
-		case "plans":
-			distrustAbove, d.outline = d.plans.distrustLast, d.plans.outline(d.outline, e.id)
-		case "rules":
-			distrustAbove, d.outline = d.rules.distrustLast, d.rules.outline(d.outline, e.id)
-		case "targets":
-			distrustAbove, d.outline = d.targets.distrustLast, d.targets.outline(d.outline, e.id)
-		default:
+		s := sections[e.id]
+		if s == nil {
 			distrustAbove(e)
+			continue
 		}
+		for _, id := range s.ids() {
+			d.outline = append(d.outline, e.id+" "+id)
+		}
+		distrustAbove = s.distrustLast
+		delete(sections, e.id) // only its first mention was read
 	}
 	r.checkRules(d)
 	r.checkTargets(d)
@@ -108,7 +112,7 @@ func readSection[T any](r *reader, v value, example string, fields []field[T], i
 	s := section[T]{byID: map[string]*block[T]{}, fields: fields}
 	entries := r.entries(v, "a mapping with entries such as "+quote(example)+", or {} for none", id)
 	if len(entries) > maxBlocks {
-		r.fail(v, "there are more than 1,000 entries", "remove some")
+		r.fail(v, fmt.Sprintf("there are more than 1,000 entries: %d %s", len(entries), v.path), "remove some; a wildcard, or a plan with overrides, can stand for many")
 		return s
 	}
 	for _, e := range entries {
@@ -139,11 +143,15 @@ func (s *section[T]) distrustLast(stray entry) {
 	}
 }
 
-func (s *section[T]) outline(places []string, name string) []string {
+// good returns the blocks that are not set aside.
+func (s *section[T]) good() map[string]*T {
+	good := map[string]*T{}
 	for _, b := range s.blocks {
-		places = append(places, name+" "+b.id)
+		if b.value != nil {
+			good[b.id] = b.value
+		}
 	}
-	return places
+	return good
 }
 
 func (s *section[T]) ids() []string {

@@ -1,6 +1,11 @@
 package policy
 
-import "context"
+import (
+	"context"
+	"strings"
+
+	"github.com/weir/weir/ratelimit"
+)
 
 // A Hook is told of each load, and of each request that the Policy itself refuses.
 // It runs on the caller's goroutine, so it should be quick, and must not call Reload.
@@ -37,8 +42,60 @@ const (
 func (o Outcome) String() string { return string(o) }
 
 func (p *Policy) emit(ctx context.Context, e Event) {
-	e.Name = p.env.name
-	for _, hook := range p.hooks {
+	e.Name = p.env.Name
+	for _, hook := range p.env.Hooks {
 		hook(ctx, e)
 	}
+}
+
+// A ShareEvent says that a key has used one of Config.Shares of a quota.
+type ShareEvent struct {
+	// Rule is the route of the rule that charged it.
+	Rule string
+	// KeyName and Key are as [Policy.Usage] takes them. Key may be a credential.
+	KeyName, Key string
+	Limit        ratelimit.Limit
+	Percent      int
+
+	_ [0]func()
+}
+
+func (p *Policy) tellShare(ctx context.Context, e ratelimit.ShareEvent) {
+	_, owned, _ := strings.Cut(e.Key, "\n")
+	id, raw, _ := strings.Cut(owned, "\n")
+	for _, u := range p.current.Load().rulings {
+		if u.label != e.Name || u.shadow {
+			continue
+		}
+		for _, d := range u.demands() {
+			if d.key.id == id {
+				k, value := d.key.leaf(raw)
+				p.env.OnShare(ctx, ShareEvent{Rule: u.route, KeyName: k.id, Key: value, Limit: e.Limit, Percent: e.Percent})
+				return
+			}
+		}
+	}
+}
+
+// asideMark ends the label of a charge that is only the Policy's bookkeeping: a
+// quota's twin, or the look for a block on a key that has no limits.
+const asideMark = "\n"
+
+// withoutAsides has hooks hear of each allowance once. Of an aside they hear only a
+// store's failure, and a block that nothing else would report.
+func withoutAsides(hooks []ratelimit.Hook) []ratelimit.Hook {
+	if len(hooks) == 0 {
+		return nil
+	}
+	return []ratelimit.Hook{func(ctx context.Context, e ratelimit.Event) {
+		var aside bool
+		if e.Name, aside = strings.CutSuffix(e.Name, asideMark); aside && (!e.Blocked || e.Limit.Count > 0) {
+			if e.Outcome = ratelimit.OutcomePeeked; e.StoreErr == nil {
+				return
+			}
+		}
+		for _, hook := range hooks {
+			hook(ctx, e)
+		}
+	}}
 }

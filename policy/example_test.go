@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"time"
 
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/policy"
@@ -41,6 +43,33 @@ func Example() {
 	// 200 600
 	// 200 200
 	// 429 200
+}
+
+func ExamplePolicy_Usage() {
+	ctx := context.Background()
+	p, err := policy.Load("testdata/additions.yaml", policy.Config{
+		Keys:   map[string]middleware.KeyFunc{"account": middleware.ByHeader("Account")},
+		Plan:   func(*http.Request) (string, error) { return "pro", nil },
+		Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	r := httptest.NewRequest(http.MethodPost, "/v1/search", nil)
+	r.Header = http.Header{"Account": {"acme"}, "X-User": {"ann"}}
+	p.Wrap(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), r)
+
+	err = p.Block(ctx, "account", "acme", time.Hour)
+	if err != nil {
+		log.Fatal(err)
+	}
+	usage, err := p.Usage(ctx, "account", "acme", "pro")
+	if err != nil {
+		log.Fatal(err)
+	}
+	month := usage[0].Limits[1]
+	fmt.Println(month.Used, "of", month.Limit, "blocked for", month.BlockedFor.Round(time.Hour))
+	// Output: 10 of 500000/month day=15 zone=Europe/Berlin blocked for 1h0m0s
 }
 
 func ExampleLoad_targets() {

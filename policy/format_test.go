@@ -16,6 +16,7 @@ func format() map[string][]string {
 	return map[string][]string{
 		"": fieldNames(documentFields()), "plan": fieldNames(planFields()), "rule": fieldNames(ruleFields()),
 		"key": fieldNames(keyFields()), "target": fieldNames(targetFields()), "retry": fieldNames(retryFields()),
+		"override": fieldNames(overrideFields()), "charge": fieldNames(alsoFields()),
 	}
 }
 
@@ -54,14 +55,14 @@ func TestSchemaHasTheLoadersFields(t *testing.T) {
 }
 
 func TestDocsAndGoldenFileHaveEveryField(t *testing.T) {
-	docs, golden := contents(t, "../docs/policy.md"), contents(t, "../testdata/policy-v1.yaml")
+	docs, golden := contents(t, "../docs/policy.md"), contents(t, "../testdata/policy-v1.yaml")+contents(t, "testdata/additions.yaml")
 	for _, names := range format() {
 		for _, name := range names {
 			if !regexp.MustCompile(`\n\| ` + "`{?" + regexp.QuoteMeta(name) + "[`:]").MatchString(docs) {
 				t.Errorf("docs/policy.md has no row for %s", name)
 			}
 			if !strings.Contains(golden, name+":") {
-				t.Errorf("the golden file does not use %s", name)
+				t.Errorf("neither golden file uses %s", name)
 			}
 		}
 	}

@@ -45,6 +45,19 @@ func program() policy.Config {
 	}
 }
 
+func quiet() policy.Config {
+	cfg := program()
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	return cfg
+}
+
+func contents(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return string(data)
+}
+
 func save(t *testing.T, path, text string) string {
 	t.Helper()
 	if path == "" {

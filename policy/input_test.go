@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
-	"log/slog"
 	"os"
 	"regexp"
 	"slices"
@@ -38,9 +37,7 @@ target primary: https://api.example.com/v1 ["50/s" "90000/h"] cap=16 refuse prov
 
 func describe(t *testing.T, text string) string {
 	t.Helper()
-	cfg := program()
-	cfg.Logger = slog.New(slog.DiscardHandler)
-	meaning, err := policy.Describe(save(t, "", text), cfg)
+	meaning, err := policy.Describe(save(t, "", text), quiet())
 	if err != nil {
 		t.Fatal(err)
 	}

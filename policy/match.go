@@ -27,10 +27,10 @@ type scope struct{ host, method string }
 type branch struct {
 	literal      map[string]*branch
 	wild         *branch
-	end, subtree *rule
+	end, subtree *ruling
 }
 
-func (rs *routes) add(r *rule) {
+func (rs *routes) add(r *ruling) {
 	if rs.trees == nil {
 		rs.trees = map[scope]*branch{}
 	}
@@ -53,6 +53,27 @@ func (rs *routes) add(r *rule) {
 	}
 }
 
+// around returns the most specific rule that has all of p's requests, given that
+// none of rs is narrower than p. To a path, its own subtree counts as broader.
+func (rs *routes) around(p pattern) *ruling {
+	const anyText = "\x00/" // no route that is meant has it
+	var segments []string
+	for _, s := range p.segments {
+		if segments = append(segments, s.text); s.wild {
+			segments[len(segments)-1] = anyText
+		}
+	}
+	if p.subtree {
+		segments = append(segments, anyText)
+	}
+	f := rs.forest(p.host, p.method)
+	broader, exact := f.find(segments)
+	if slashed, named := f.find(append(segments, "")); !p.subtree && !exact && named && slashed.pattern.subtree {
+		return slashed
+	}
+	return broader
+}
+
 func branchAt[K comparable](branches map[K]*branch, k K) *branch {
 	if branches[k] == nil {
 		branches[k] = &branch{literal: map[string]*branch{}}
@@ -61,7 +82,7 @@ func branchAt[K comparable](branches map[K]*branch, k K) *branch {
 }
 
 // match appends r's rules to found, each once.
-func (rs *routes) match(found []*rule, r *http.Request) []*rule {
+func (rs *routes) match(found []*ruling, r *http.Request) []*ruling {
 	methods, paths := append(make([]string, 0, 2), r.Method), append(make([]string, 0, 4), r.URL.Path)
 	if r.URL.RawPath != "" {
 		paths = append(paths, r.URL.RawPath)
@@ -127,7 +148,7 @@ func (rs *routes) forest(host, method string) forest {
 }
 
 // read adds the rules of p as it stands, and as it is once cleaned.
-func (f forest) read(found []*rule, p string, decode bool) []*rule {
+func (f forest) read(found []*ruling, p string, decode bool) []*ruling {
 	if !strings.HasPrefix(p, "/") {
 		p = "/" + p
 	}
@@ -142,7 +163,7 @@ func (f forest) read(found []*rule, p string, decode bool) []*rule {
 
 // readEnds adds the rules of p with and without a slash at its end: StripSlashes
 // takes one off, and a chi sub-router serves its root either way.
-func (f forest) readEnds(found []*rule, p string, decode bool) []*rule {
+func (f forest) readEnds(found []*ruling, p string, decode bool) []*ruling {
 	var buffer [maxSegments + 3]string
 	given, exact := f.find(split(buffer[:0], p, decode))
 	found = include(found, given)
@@ -170,7 +191,7 @@ func (p pattern) below(q pattern) bool {
 	return p.segmentsCover(q)
 }
 
-func include(found []*rule, r *rule) []*rule {
+func include(found []*ruling, r *ruling) []*ruling {
 	if r == nil || slices.Contains(found, r) {
 		return found
 	}
@@ -194,7 +215,7 @@ func split(segments []string, p string, decode bool) []string {
 }
 
 // find returns the most specific rule, and whether its pattern names the whole path.
-func (f forest) find(segments []string) (r *rule, exact bool) {
+func (f forest) find(segments []string) (r *ruling, exact bool) {
 	for _, b := range f {
 		if r, exact = b.find(segments); r != nil {
 			break
@@ -203,7 +224,7 @@ func (f forest) find(segments []string) (r *rule, exact bool) {
 	return r, exact
 }
 
-func (b *branch) find(segments []string) (r *rule, exact bool) {
+func (b *branch) find(segments []string) (r *ruling, exact bool) {
 	if b == nil {
 		return nil, false
 	}

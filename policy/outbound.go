@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"context"
 	"slices"
 	"strings"
 
@@ -11,11 +10,8 @@ import (
 
 // outbound keeps a client's targets in step with the file. Policy.mu guards it.
 type outbound struct {
-	env    *environment
-	client *retryclient.Transport // nil: the targets are only checked
-	limit  ratelimit.Config       // what all limiters share
-	slots  ratelimit.CapConfig
-	inUse  map[string]equipped
+	env   *environment
+	inUse map[string]equipped
 
 	replaced []*ratelimit.Cap // each is kept until a reload finds that it holds no slot
 }
@@ -28,20 +24,12 @@ type equipped struct {
 	cap     *ratelimit.Cap
 }
 
-func newOutbound(env *environment, cfg *Config) *outbound {
-	return &outbound{
-		env: env, client: cfg.Transport,
-		limit: ratelimit.Config{Store: env.store, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.LimitHooks), Logger: env.log},
-		slots: ratelimit.CapConfig{Store: env.slots, Timeout: cfg.Timeout, Hooks: slices.Clone(cfg.CapHooks), Logger: env.log},
-	}
-}
-
 // apply gives the client the program's targets and those of s, in one step or not at
 // all. It comes before s is in force.
 func (o *outbound) apply(s *snapshot) error {
-	if o.client == nil {
+	if o.env.Transport == nil {
 		if len(s.targets) > 0 {
-			o.env.log.Warn("policy: the policy file has targets, but nothing uses them; set policy.Config.Transport")
+			o.env.Logger.Warn("policy: the policy file has targets, but nothing uses them; set policy.Config.Transport")
 		}
 		return nil
 	}
@@ -68,7 +56,7 @@ func (o *outbound) apply(s *snapshot) error {
 			targets[i].Fallbacks = append(targets[i].Fallbacks, byID[strings.ToLower(name)].Name)
 		}
 	}
-	if err := o.client.SetTargets(targets); err != nil {
+	if err := o.env.Transport.SetTargets(targets); err != nil {
 		return err
 	}
 	o.replaced = slices.DeleteFunc(o.replaced, func(c *ratelimit.Cap) bool { return c.InFlight() == 0 })
@@ -102,19 +90,14 @@ func (o *outbound) equip(id string, t *target) (e equipped, err error) {
 			e.cap = last.cap
 		}
 	}
-	name := o.env.name + " target " + id
+	name := o.env.Name + " target " + id
 	if e.limiter == nil && t.limits != nil {
-		cfg := o.limit
-		cfg.Name, cfg.Limits, cfg.OnOutage = name, t.limits, t.onOutage
-		if e.limiter, err = ratelimit.New(cfg); err != nil {
+		if e.limiter, err = ratelimit.New(o.env.limiterConfig(name, t.limits, t.onOutage)); err != nil {
 			return e, err
 		}
 	}
-	if most := t.concurrency; e.cap == nil && most != noCap {
-		cfg := o.slots
-		cfg.Name, cfg.OnOutage = name, t.onOutage
-		cfg.MaxFor = func(context.Context, string) (int, error) { return most, nil } // Max cannot be 0
-		e.cap, err = ratelimit.NewCap(cfg)
+	if e.cap == nil && t.concurrency != noCap {
+		e.cap, err = o.env.newCap(name, t.concurrency, t.onOutage)
 	}
 	return e, err
 }

@@ -188,6 +188,22 @@ func (p pattern) conflicts(q pattern) bool {
 	return p.host == q.host && p.overlaps(q) && p.covers(q) == q.covers(p)
 }
 
+// narrowness is greater than that of every pattern that contains p.
+func (p pattern) narrowness() int {
+	n := len(p.segments)
+	for _, s := range p.segments {
+		if !s.wild {
+			n++
+		}
+	}
+	for _, narrows := range []bool{!p.subtree, p.method != "", p.method == http.MethodHead} {
+		if narrows {
+			n++
+		}
+	}
+	return n
+}
+
 // contains reports whether q is a narrower route than p.
 func (p pattern) contains(q pattern) bool { return p.host == q.host && p.overlaps(q) && p.covers(q) }
 

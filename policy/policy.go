@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -18,10 +18,8 @@ import (
 // A Policy enforces one file. It is safe for concurrent use, and starts no
 // goroutine by itself.
 type Policy struct {
-	path  string
-	env   *environment
-	hooks []Hook
-	skip  func(*http.Request) bool
+	path string
+	env  *environment
 
 	// There is one Limiter and one Cap for each outage policy, and a request brings its
 	// limits to them. So a reload has nothing to hand over or to release: not counts,
@@ -31,10 +29,11 @@ type Policy struct {
 	caps     [ratelimit.OutageRefuse + 1]*ratelimit.Cap
 
 	current atomic.Pointer[snapshot] // written under mu
+	status  atomic.Pointer[Status]   // likewise
 
 	mu       sync.Mutex
 	source   source // the last version that was loaded or refused
-	outbound *outbound
+	outbound outbound
 }
 
 // Load reads the YAML or JSON file at path. It is strict: if the file has any
@@ -43,45 +42,60 @@ type Policy struct {
 //
 // To follow changes to the file, run [Policy.Watch].
 func Load(path string, cfg Config) (*Policy, error) {
-	env, err := newEnvironment(&cfg)
+	env, err := newEnvironment(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
-	p := &Policy{
-		path: path, env: env, hooks: slices.Clone(cfg.Hooks), skip: cfg.Skip, source: readSource(path), outbound: newOutbound(env, &cfg),
-		gate: admit.Gate{Name: env.name, Log: env.log, Fields: headers.Writer{Style: cfg.Headers}, Write: cfg.ErrorWriter, ReportsCost: cfg.HandlerReportsCost},
-	}
+	p := &Policy{path: path, env: env, source: readSource(path), outbound: outbound{env: env}, gate: admit.Gate{
+		Name: env.Name, Log: env.Logger, Fields: headers.Writer{Style: env.Headers}, Write: env.ErrorWriter,
+		ReportsCost: env.HandlerReportsCost, Refusals: env.RefusalHooks,
+	}}
 	r := &reader{env: env}
 	d := r.document(p.source)
 	if err := r.report(path, p.source.err); err != nil {
 		return nil, err
 	}
-	first := r.next(&snapshot{}, d)
-	if err = p.outbound.apply(first); err == nil {
-		err = p.open(&cfg)
+	p.current.Store(&snapshot{})
+	if err = p.open(); err == nil {
+		err = p.install(context.Background(), r.next(p.current.Load(), d))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("policy: %w", err)
 	}
-	p.current.Store(first)
-	p.emit(context.Background(), Event{Outcome: OutcomeLoaded})
+	p.announce(context.Background(), OutcomeLoaded, nil)
 	return p, nil
 }
 
-// open makes the limiters and caps. It comes last, since they join the store's fleet.
-func (p *Policy) open(cfg *Config) (err error) {
+// open makes the limiters and caps. They join the store's fleet, so the file must be good.
+func (p *Policy) open() (err error) {
 	for i := 0; i < len(p.limiters) && err == nil; i++ {
-		if p.limiters[i], err = ratelimit.New(ratelimit.Config{
-			Name: p.env.name, Store: p.env.store, Limits: []ratelimit.Limit{ratelimit.Unlimited()},
-			Timeout: cfg.Timeout, OnOutage: ratelimit.Outage(i), Hooks: cfg.LimitHooks, Logger: p.env.log,
-		}); err == nil {
-			p.caps[i], err = ratelimit.NewCap(ratelimit.CapConfig{
-				Name: p.env.name, Store: p.env.slots, Max: 1,
-				Timeout: cfg.Timeout, OnOutage: ratelimit.Outage(i), Hooks: cfg.CapHooks, Logger: p.env.log,
-			})
+		cfg := p.env.limiterConfig(p.env.Name, noLimits[:], ratelimit.Outage(i))
+		if cfg.Hooks, cfg.Shares = withoutAsides(cfg.Hooks), p.env.Shares; p.env.OnShare != nil {
+			cfg.OnShare = p.tellShare
+		}
+		if p.limiters[i], err = ratelimit.New(cfg); err == nil {
+			p.caps[i], err = p.env.newCap(p.env.Name, 0, ratelimit.Outage(i))
 		}
 	}
 	return err
+}
+
+// install puts next in force, and logs what its rules have begun to keep of broader ones.
+func (p *Policy) install(ctx context.Context, next *snapshot) error {
+	if err := p.outbound.apply(next); err != nil {
+		return err
+	}
+	known := map[string]*ruling{}
+	for _, u := range p.current.Swap(next).rulings {
+		known[u.id] = u
+	}
+	for _, u := range next.rulings {
+		if was := known[u.id]; len(u.kept) > 0 && (was == nil || !slices.Equal(was.kept, u.kept) || was.broader.id != u.broader.id) {
+			p.env.Logger.InfoContext(ctx, "policy: a narrower rule replaces only what it names, and keeps the rest of the broader rule",
+				"file", p.path, "rule", u.route, "broader_rule", u.broader.route, "keeps", strings.Join(u.kept, ", "))
+		}
+	}
+	return nil
 }
 
 // read returns the policy that src makes of last, or nil if it changes nothing.
@@ -117,21 +131,19 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 	r := &reader{env: p.env}
 	next := r.read(src, last)
 	if p.source = src; next != nil {
-		if err := p.outbound.apply(next); err != nil {
-			r.failWith(value{path: "targets"}, err, "change that target")
+		if err := p.install(ctx, next); err != nil {
+			r.fail(value{path: "targets"}, hide(err.Error()), "change that target")
 			next = nil
-		} else {
-			p.current.Store(next)
 		}
 	}
 
 	err := r.report(p.path, src.err)
-	log := p.env.log.With("file", p.path)
+	log := p.env.Logger.With("file", p.path)
 	report, _ := errors.AsType[*Error](err)
 	if report == nil {
 		log.InfoContext(ctx, "policy: the policy was reloaded",
 			"plans", len(next.plans), "rules", len(next.rules), "targets", len(next.targets), "removed_rules", last.removed(next))
-		p.emit(ctx, Event{Outcome: OutcomeLoaded})
+		p.announce(ctx, OutcomeLoaded, nil)
 		return nil
 	}
 	outcome, message := OutcomePartlyLoaded, "policy: the policy file has a problem; its good blocks apply, and nothing was removed"
@@ -145,7 +157,7 @@ func (p *Policy) reload(ctx context.Context, src source) error {
 	for _, f := range report.Problems {
 		log.Log(ctx, level, message, "line", f.Line, "column", f.Column, "path", f.Path, "problem", f.Message, "mend", f.Mend)
 	}
-	p.emit(ctx, Event{Outcome: outcome, Problems: len(report.Problems) + report.Omitted, Err: err})
+	p.announce(ctx, outcome, report)
 	return err
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -92,7 +93,7 @@ func (r *reader) entries(v value, want string, id func(string) string) []entry {
 	}
 	var all []entry
 	var merges []value
-	for pair := range slices.Chunk(v.node.Content, 2) {
+	for pair := range slices.Chunk(rejoin(v.node), 2) {
 		key, child := follow(pair[0]), value{node: follow(pair[1]), place: pair[0], path: v.path}
 		switch {
 		case key.Kind != yaml.ScalarNode:
@@ -131,12 +132,50 @@ func (r *reader) items(v value) []value {
 	if v.node.Kind != yaml.SequenceNode {
 		return []value{v}
 	}
-	items := make([]value, len(v.node.Content))
-	for i, n := range v.node.Content {
+	content := rejoin(v.node)
+	items := make([]value, len(content))
+	for i, n := range content {
 		items[i] = value{node: follow(n), place: n, path: fmt.Sprintf("%s[%d]", v.path, i)}
 	}
 	return items
 }
+
+// rejoin returns n's content, less the cuts that YAML makes at a comma in brackets
+// where the writer meant none: in [10,500/day], {cost: 1,000} and {limits: 1/s, 9/h}.
+func rejoin(n *yaml.Node) []*yaml.Node {
+	if n.Style&yaml.FlowStyle == 0 {
+		return n.Content
+	}
+	plain := func(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Style == 0 && n.Value != "" }
+	isNumber := func(n *yaml.Node) bool { return strings.Trim(n.Value, "0123456789") == "" }
+	var content []*yaml.Node
+	for i := 0; i < len(n.Content); i++ {
+		joined := *n.Content[i]
+		texts := []string{joined.Value}
+		for last := n.Content[i]; i+1 < len(n.Content); i++ {
+			next := n.Content[i+1]
+			if !plain(last) || !plain(next) || !isDigit(next.Value[0]) {
+				break
+			}
+			touches := next.Line == last.Line && next.Column == last.Column+utf8.RuneCountInString(last.Value)+1
+			if n.Kind == yaml.MappingNode && i%2 == 1 && n.Content[i+2].Value == "" && isNull(n.Content[i+2]) {
+				i++ // a name with no value
+			} else if n.Kind == yaml.MappingNode || !touches || !isDigit(last.Value[len(last.Value)-1]) || !isNumber(last) && !isNumber(next) {
+				break
+			}
+			if last = next; touches {
+				texts = append(texts, next.Value)
+			} else {
+				texts = append(texts, " "+next.Value)
+			}
+		}
+		joined.Value = strings.Join(texts, ",")
+		content = append(content, &joined)
+	}
+	return content
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 func childPath(parent, name string) string {
 	switch {
@@ -151,7 +190,7 @@ func childPath(parent, name string) string {
 // A field is one named part of a T. The lists of these are the file's format.
 type field[T any] struct {
 	name string
-	read func(*reader, value, *T)
+	read func(*reader, value, *T) // nil leaves that to the caller of readFields
 }
 
 func fieldNames[T any](fields []field[T]) []string {
@@ -182,8 +221,7 @@ func readFields[T any](r *reader, v value, fields []field[T], t *T) map[string]v
 			r.failUnknown(e.value, "field", e.name, names)
 		} else if first, twice := given[names[i]]; twice {
 			r.failTwice(e.value, first)
-		} else {
-			given[names[i]] = e.value
+		} else if given[names[i]] = e.value; fields[i].read != nil {
 			fields[i].read(r, e.value, t)
 		}
 	}

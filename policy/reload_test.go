@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,8 +18,12 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/weir/weir/internal/rig/pgtest"
 	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
 	"github.com/weir/weir/store/redisstore"
 )
 
@@ -29,41 +34,56 @@ func onRedis(t *testing.T, addr string) func(*policy.Config) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = st.Close(); _ = client.Close() })
+	return on(st)
+}
+
+func on(st store.Limiter) func(*policy.Config) {
 	return func(c *policy.Config) { c.Name, c.Store = "api", st }
 }
 
-func TestUnchangedLimitsAndSlotsKeepTheirState(t *testing.T) {
+// onEveryStore gives test the change that puts a Policy on the store, as one more replica.
+func onEveryStore(t *testing.T, test func(*testing.T, func(*policy.Config))) {
 	for name, open := range map[string]func(*testing.T) func(*policy.Config){
-		"no store":  func(*testing.T) func(*policy.Config) { return func(*policy.Config) {} },
+		"memory":    func(*testing.T) func(*policy.Config) { return on(memstore.New(memstore.Config{})) },
 		"miniredis": func(t *testing.T) func(*policy.Config) { return onRedis(t, miniredis.RunT(t).Addr()) },
 		"redis":     func(t *testing.T) func(*policy.Config) { return onRedis(t, redistest.Start(t).Addr) },
+		"postgres":  func(t *testing.T) func(*policy.Config) { return on(pgtest.New(t).Store(t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := newRig(t, rules("/same/{id}: {limits: 2/day}", "/beside: {limits: [2/day, 9/h]}", "/changed: {limits: 1/day}",
-				"/slots: {concurrency: 1}", "/plan: {plan: twin}", "/shadow: {limits: 1/day, shadow: true}")+plans, open(t))
-			for _, line := range []string{"/same/1", "/beside", "/changed", "/plan", "/shadow"} {
-				g.want([]int{200}, line)
-			}
-			release := g.hold("/slots")
-
-			g.reload(plans + rules("/shadow: {limits: 1/day}", "/moved: {plan: TWIN}", "/slots: {concurrency: 2, on_outage: refuse}",
-				"/changed: {limits: 2/week}", "/beside: {limits: [8/h, 2 per 24 hours]}", "/same/{name}: {limits: 2/day, key: IP, on_outage: allow}"))
-			g.want([]int{200, 429}, "/same/1")
-			g.want([]int{200, 429}, "/beside")
-			g.want([]int{200, 200, 429}, "/changed")
-			g.want([]int{200, 200, 429}, "/moved")
-			g.want([]int{429}, "/shadow")
-			g.hold("/slots")
-			g.want([]int{429}, "/slots")
-			release()
-			g.want([]int{200}, "/slots")
-			for _, e := range g.decided {
-				if e.Degraded {
-					t.Errorf("%s was decided without the store: %v", e.Name, e.StoreErr)
-				}
-			}
+			onStore := open(t)
+			test(t, func(c *policy.Config) {
+				onStore(c)
+				c.LimitHooks = append(c.LimitHooks, func(_ context.Context, e ratelimit.Event) {
+					if e.Degraded {
+						t.Errorf("%s was decided without the store: %v", e.Name, e.StoreErr)
+					}
+				})
+			})
 		})
 	}
+}
+
+func TestUnchangedLimitsAndSlotsKeepTheirState(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, on func(*policy.Config)) {
+		g := newRig(t, rules("/same/{id}: {limits: 2/day}", "/beside: {limits: [2/day, 9/h]}", "/changed: {limits: 1/day}",
+			"/slots: {concurrency: 1}", "/plan: {plan: twin}", "/shadow: {limits: 1/day, shadow: true}")+plans, on)
+		for _, line := range []string{"/same/1", "/beside", "/changed", "/plan", "/shadow"} {
+			g.want([]int{200}, line)
+		}
+		release := g.hold("/slots")
+
+		g.reload(plans + rules("/shadow: {limits: 1/day}", "/moved: {plan: TWIN}", "/slots: {concurrency: 2, on_outage: refuse}",
+			"/changed: {limits: 2/week}", "/beside: {limits: [8/h, 2 per 24 hours]}", "/same/{name}: {limits: 2/day, key: IP, on_outage: allow}"))
+		g.want([]int{200, 429}, "/same/1")
+		g.want([]int{200, 429}, "/beside")
+		g.want([]int{200, 200, 429}, "/changed")
+		g.want([]int{200, 200, 429}, "/moved")
+		g.want([]int{429}, "/shadow")
+		g.hold("/slots")
+		g.want([]int{429}, "/slots")
+		release()
+		g.want([]int{200}, "/slots")
+	})
 }
 
 func TestReloadInAnOutageGrantsNothing(t *testing.T) {
@@ -245,7 +265,7 @@ func TestReloadingForEverLeaksNothing(t *testing.T) {
 		for i := from; i < to; i++ {
 			route := fmt.Sprintf("/%0480d", i)
 			g.reload(rules(route+": {plan: auto}", fmt.Sprintf("/: {limits: %d/s, concurrency: 5}", i+1)) +
-				fmt.Sprintf("plans: {p%d: {concurrency: 1}}\ntargets: {t%[1]d: {}}", i))
+				fmt.Sprintf("plans: {p%d: {limits: unlimited, concurrency: 1}}\ntargets: {t%[1]d: {}}", i))
 			g.want([]int{200}, route, fmt.Sprintf("Plan: p%d", i))
 		}
 		var m runtime.MemStats

@@ -1,15 +1,16 @@
 package policy
 
 import (
+	"errors"
 	"net/http"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/refusal"
 	"github.com/weir/weir/ratelimit"
 )
+
+const codeKilled = "route_disabled"
 
 // Wrap applies the rules to each request on its way to next. It fits chi's Use, and
 // goes around a whole [http.ServeMux]. Put it behind whatever identifies the caller
@@ -18,95 +19,98 @@ import (
 // A request that matches no rule passes.
 func (p *Policy) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if p.skip != nil && p.skip(r) {
+		if p.env.Skip != nil && p.env.Skip(r) {
 			next.ServeHTTP(w, r)
 			return
 		}
-		s, charges := p.current.Load(), make([]admit.Charge, 0, 2)
-		rules := s.match(make([]*rule, 0, 4), r)
-		if i := slices.IndexFunc(rules, func(u *rule) bool { return u.kill }); i >= 0 {
-			p.emit(r.Context(), Event{Outcome: OutcomeKilled, Route: rules[i].route})
+		c := caller{p: p, s: p.current.Load(), r: r}
+		rules := c.s.match(make([]*ruling, 0, 4), r)
+		if u := killed(rules); u != nil {
+			p.emit(r.Context(), Event{Outcome: OutcomeKilled, Route: u.route})
 			refusal.Before(p.gate.Write, w, r, &refusal.Error{
-				Status: http.StatusServiceUnavailable, Code: "route_disabled", Message: "This route is switched off for now.", RetryAfter: rules[i].retryAfter,
+				Status: http.StatusServiceUnavailable, Code: codeKilled, Message: "This route is switched off for now.", RetryAfter: u.retryAfter,
 			})
 			return
 		}
-		for _, u := range slices.DeleteFunc(rules, (*rule).admitsAll) {
-			charges = p.join(charges, p.price(s, u, r))
+		claims := make([]claim, 0, 2)
+		for _, u := range rules {
+			claims = c.claims(claims, u)
 		}
-		p.gate.Serve(w, r, next, charges)
+		p.gate.Serve(w, r, next, p.charges(make([]admit.Charge, 0, 2), claims))
 	})
 }
 
-// admitsAll reports whether u is an exemption, which asks a request for no key.
-func (u *rule) admitsAll() bool {
-	return u.plan == "" && u.concurrency == noCap && !slices.ContainsFunc(u.limits, func(l ratelimit.Limit) bool { return !l.IsUnlimited() })
+func killed(rules []*ruling) *ruling {
+	if i := slices.IndexFunc(rules, func(u *ruling) bool { return u.kill }); i >= 0 {
+		return rules[i]
+	}
+	return nil
 }
 
-// price works out what u asks of r, by calling the program's functions.
-func (p *Policy) price(s *snapshot, u *rule, r *http.Request) (c admit.Charge) {
-	c.Label, c.Shadow, c.Cost, c.Free, c.Rule, c.KeyName = u.eventName, u.shadow, u.cost, true, u.route, u.key.id
-	if c.RawKey, c.Err = u.key.of(r); c.Err != nil || c.RawKey == "" {
-		return c // the gate refuses it
-	}
-	a, owner := &u.allowance, u.id
-	if u.plan != "" {
-		var pl *plan
-		if pl, c.Err = p.planOf(s, u, r); c.Err != nil {
-			return c
-		}
-		// A plan's allowance is shared by its rules, so a shadow rule must not spend it.
-		if a, owner = &pl.allowance, pl.owner; u.shadow {
-			owner = "shadow " + owner
-		}
-	}
-	// Only the last part can hold a line break, so different parts never make one key.
-	c.Key = owner + "\n" + u.key.id + "\n" + c.RawKey
-	if a.concurrency != noCap {
-		c.Cap, c.Max = p.caps[u.onOutage], &a.concurrency
-	}
-	if a.limits != nil {
-		if c.Limiter, c.Limits = p.limiters[u.onOutage], a.limits; u.costOf != nil {
-			c.Cost, c.Err = u.costOf(r)
-		}
-	}
-	return c
-}
-
-func (p *Policy) planOf(s *snapshot, u *rule, r *http.Request) (*plan, error) {
-	if u.plan != autoPlan {
-		return s.plans[u.plan], nil
-	}
-	name, err := p.env.plan(r)
-	if err != nil {
-		return nil, err
-	}
-	if pl := s.plans[strings.ToLower(strings.TrimSpace(name))]; pl != nil {
-		return pl, nil
-	}
-	p.emit(r.Context(), Event{Outcome: OutcomeUnknownPlan, Route: u.route})
-	if !s.warnedOfPlan.Swap(true) {
-		p.env.log.ErrorContext(r.Context(), "policy: Config.Plan named a plan that the policy file lacks; add it there, or have the function return a default",
-			"file", p.path, "plan", name[:min(len(name), 120)], "route", u.route)
-	}
-	return nil, &refusal.Error{Status: http.StatusServiceUnavailable, Code: "unknown_plan", RetryAfter: time.Second,
-		Message: "The server has no limits for this caller's plan."}
-}
-
-// join adds c to charges. An allowance is charged once, at the highest cost and
-// under the strictest outage policy.
-func (p *Policy) join(charges []admit.Charge, c admit.Charge) []admit.Charge {
-	for i := range charges {
-		if other := &charges[i]; c.Err == nil && other.Err == nil && c.Key == other.Key {
-			if c.Limiter == p.limiters[ratelimit.OutageRefuse] || other.Limiter == p.limiters[ratelimit.OutageAllow] {
-				other.Limiter = c.Limiter
+// charges appends what the gate must do for claims. An allowance that several of
+// them share is charged once, at the highest cost and under the strictest outage policy.
+func (p *Policy) charges(list []admit.Charge, claims []claim) []admit.Charge {
+	for i := range claims {
+		cl := &claims[i]
+		switch {
+		case cl.err != nil:
+			list = append(list, admit.Charge{Charge: ratelimit.Charge{Shadow: cl.u.shadow}})
+			if !errors.Is(cl.err, errNoKey) { // which the gate sees for itself
+				list[len(list)-1].Err = cl.err
 			}
-			if c.Cap == p.caps[ratelimit.OutageRefuse] || other.Cap == p.caps[ratelimit.OutageAllow] {
-				other.Cap = c.Cap
+			continue
+		case cl.limits != nil:
+			if list = p.withLimits(list, cl, cl.counted, cl.u.label, cl.limits); cl.twin != "" {
+				list = p.withLimits(list, cl, cl.twin, cl.u.aside, cl.limits)
 			}
-			other.Cost = max(other.Cost, c.Cost)
-			return charges
+		case !cl.u.shadow && !slices.ContainsFunc(claims, cl.limitedBy):
+			// Only a limiter knows of a block, so a key with a cap alone asks one too.
+			list = p.withLimits(list, cl, cl.own, cl.u.aside, noLimits[:])
+		}
+		if cl.most != nil {
+			var c *admit.Charge
+			list, c = cl.chargeIn(list, cl.own, cl.u.label, true)
+			c.Cap, c.Max = stricter(&p.caps, c.Cap, cl.d.onOutage), cl.most
 		}
 	}
-	return append(charges, c)
+	return list
+}
+
+var noLimits = [1]ratelimit.Limit{ratelimit.Unlimited()}
+
+func (cl *claim) limitedBy(other claim) bool {
+	return other.limits != nil && other.key.id == cl.key.id && !other.u.shadow
+}
+
+// stricter returns chosen, which may be nil, or the one for o if that admits less in an outage.
+func stricter[T any](byOutage *[ratelimit.OutageRefuse + 1]*T, chosen *T, o ratelimit.Outage) *T {
+	if chosen == nil || chosen == byOutage[ratelimit.OutageAllow] || o == ratelimit.OutageRefuse {
+		return byOutage[o]
+	}
+	return chosen
+}
+
+func (p *Policy) withLimits(list []admit.Charge, cl *claim, key, label string, limits []ratelimit.Limit) []admit.Charge {
+	list, c := cl.chargeIn(list, key, label, false)
+	if one, other := c.Counts, cl.d.counts; c.Limiter == nil || other == nil {
+		c.Counts = other
+	} else if one != nil {
+		c.Counts = func(status int) bool { return one(status) || other(status) }
+	}
+	c.Limiter, c.Limits, c.Cost = stricter(&p.limiters, c.Limiter, cl.d.onOutage), limits, max(c.Cost, cl.cost)
+	return list
+}
+
+// chargeIn returns list's charge for key's slot or limits, which it adds if there is none.
+func (cl *claim) chargeIn(list []admit.Charge, key, label string, slot bool) ([]admit.Charge, *admit.Charge) {
+	for i := range list {
+		if c := &list[i]; c.Key == key && (c.Cap != nil) == slot {
+			return list, c
+		}
+	}
+	list = append(list, admit.Charge{})
+	c := &list[len(list)-1]
+	c.Key, c.Label, c.Shadow, c.Free = key, label, cl.u.shadow, true
+	c.Rule, c.Plan, c.KeyName, c.RawKey, c.ShowKey = cl.u.route, cl.plan, cl.key.id, cl.value, cl.key.shown
+	return list, c
 }

@@ -2,10 +2,10 @@ package policy
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 )
 
 // A snapshot is a whole policy. A request uses one from start to end. It holds no
@@ -17,10 +17,11 @@ type snapshot struct {
 
 	targetOrder []string // of two targets with one URL, the first gets its requests
 
-	all, enforced routes // with and without the shadow rules
+	arrangement
 
-	text    []byte   // of the file, as last read
-	outline []string // of the last document that had no problem
+	text     []byte // of the file, as last read
+	loadedAt time.Time
+	outline  []string // of the last document that had no problem
 
 	warnedOfPlan atomic.Bool
 }
@@ -28,7 +29,7 @@ type snapshot struct {
 // next returns the policy that follows last. A clean document replaces it. One with
 // problems is laid over it, block by block, so that nothing goes missing.
 func (r *reader) next(last *snapshot, d *document) *snapshot {
-	s := &snapshot{plans: map[string]*plan{}, rules: map[string]*rule{}, targets: map[string]*target{}, text: d.text, outline: d.outline}
+	s := &snapshot{plans: map[string]*plan{}, rules: map[string]*rule{}, targets: map[string]*target{}, text: d.text, loadedAt: time.Now(), outline: d.outline}
 	if r.failures > 0 {
 		s.outline = last.outline
 		maps.Copy(s.plans, last.plans)
@@ -39,35 +40,20 @@ func (r *reader) next(last *snapshot, d *document) *snapshot {
 	overlay(r, s.plans, d.plans, func(*block[plan]) bool { return true })
 	r.overlayRules(s, d.rules)
 	r.overlayTargets(s, d.targets)
-	for _, u := range s.rules {
-		if u.dormant {
-			continue
-		}
-		s.all.add(u)
-		if !u.shadow || u.kill {
-			s.enforced.add(u)
-		}
-	}
+	s.arrangement = arrange(r.env.Name, s.rules, s.plans)
 	return s
-}
-
-// match appends r's rules to found. A shadow rule gets the requests that it would
-// get if enforced, but does not take them from the rule that has them today.
-func (s *snapshot) match(found []*rule, r *http.Request) []*rule {
-	found = s.all.match(found, r)
-	if slices.ContainsFunc(found, func(u *rule) bool { return u.shadow }) {
-		found = s.enforced.match(found, r)
-	}
-	return found
 }
 
 // overlayRules is overlay, less the rules that would do harm beside those that next
 // has kept, or without those that are set aside.
 func (r *reader) overlayRules(next *snapshot, s section[rule]) {
 	kept := slices.SortedFunc(maps.Values(next.rules), func(a, b *rule) int { return strings.Compare(a.id, b.id) })
+	lacksPlan := func(t term) bool {
+		return t.plan != "" && next.plans[t.plan] == nil && (t.plan != autoPlan || len(next.plans) == 0)
+	}
 	var absent []pattern // of the rules that are new and set aside
 	for _, b := range s.blocks {
-		if u := b.value; u != nil && u.plan != "" && next.plans[u.plan] == nil && (u.plan != autoPlan || len(next.plans) == 0) {
+		if u := b.value; u != nil && (lacksPlan(u.term) || slices.ContainsFunc(u.also, lacksPlan)) {
 			b.value = nil // its plan is new and malformed, which is reported
 		}
 		if b.value == nil && next.rules[b.id] == nil {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -14,7 +15,7 @@ import (
 	"go.yaml.in/yaml/v4/plugin/tabindent"
 )
 
-// The bounds of a file. Depth and values are counted with its aliases written out.
+// The bounds of a file. Depth is counted with its aliases written out, and values in those alone.
 const (
 	maxFileBytes = 1 << 20
 	maxDepth     = 32
@@ -54,6 +55,20 @@ func (s source) equal(other source) bool {
 	return bytes.Equal(s.data, other.data) && os.SameFile(s.info, other.info)
 }
 
+// traps are slips that YAML reads as something else, so that its errors would mislead.
+var traps = []struct {
+	shape         *regexp.Regexp // its group is the place
+	message, mend string
+}{
+	{regexp.MustCompile(`(?m)^[ \t]*([^\P{Zs} ])\p{Zs}*\S`), "the line is indented by a no-break space or another special one", "replace those with plain spaces"},
+	{regexp.MustCompile(`^\x{feff}?(?:\s|#.*\n)*(//|/\*|<!--|-- |;)`), "this is not how a comment is written", "start the comment with #, or remove it"},
+}
+
+func placeOf(data []byte, offset int) *yaml.Node {
+	before := data[:min(offset, len(data))]
+	return &yaml.Node{Line: bytes.Count(before, []byte("\n")) + 1, Column: len(before) - bytes.LastIndexByte(before, '\n')}
+}
+
 // root returns the file's one document, or reports why it has none.
 func (r *reader) root(src source) (root value, ok bool) {
 	if err := src.err; err != nil {
@@ -63,7 +78,12 @@ func (r *reader) root(src source) (root value, ok bool) {
 		return root, r.fail(root, "the file cannot be read: "+err.Error(), "check its path and permissions")
 	}
 	if len(src.data) > maxFileBytes {
-		return root, r.fail(root, "the file is larger than 1 MiB", "shorten it; rules can share their limits through a plan")
+		return root, r.fail(root, "the file is larger than 1 MiB", "shorten it; it may have 1,000 rules, which can share their limits through a plan")
+	}
+	for _, trap := range traps {
+		if at := trap.shape.FindSubmatchIndex(src.data); at != nil {
+			return root, r.fail(value{place: placeOf(src.data, at[2])}, trap.message, trap.mend)
+		}
 	}
 	var docs []yaml.Node
 	if err := yaml.Load(src.data, &docs, yaml.WithAllDocuments(),
@@ -98,9 +118,7 @@ func (r *reader) failSyntax(err error, data []byte) bool {
 	}
 	mend := syntaxMend(data, e)
 	if e.Stage == yaml.ReaderStage { // it gives only an offset
-		before := data[:min(e.Mark.Index, len(data))]
-		at.Line, at.Column = bytes.Count(before, []byte("\n"))+1, len(before)-bytes.LastIndexByte(before, '\n')
-		mend = "save the file as UTF-8 text"
+		at, mend = placeOf(data, e.Mark.Index), "save the file as UTF-8 text"
 	}
 	return r.fail(value{place: at}, "this cannot be read as YAML or JSON: "+strings.ToValidUTF8(message[:min(len(message), 200)], ""), mend)
 }
@@ -134,14 +152,15 @@ func (r *reader) measure(n, blame *yaml.Node, depth int, left *budget) bool {
 	if blame.Kind != yaml.AliasNode {
 		blame = n
 	}
-	n = follow(n)
-	left.values--
-	left.bytes -= len(n.Value)
+	if n = follow(n); blame.Kind == yaml.AliasNode {
+		left.values--
+		left.bytes -= len(n.Value)
+	}
 	switch at := (value{place: blame}); {
 	case depth > maxDepth:
 		return r.fail(at, fmt.Sprintf("the file is nested more than %d deep", maxDepth), "flatten it, and let no alias stand inside its own anchor")
 	case left.values < 0 || left.bytes < 0:
-		return r.fail(at, "with its aliases written out, the file holds more than 100,000 values or 4 MiB", "use fewer aliases; rules can share their limits through a plan")
+		return r.fail(at, "written out, the aliases hold more than 100,000 values or 4 MiB", "use fewer aliases; rules can share their limits through a plan")
 	}
 	for _, child := range n.Content {
 		if !r.measure(child, blame, depth+1, left) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -37,6 +38,9 @@ func (r *reader) number(v value, least, most int64) int64 {
 			return n
 		}
 	}
+	if strings.Contains(text, ",") {
+		want += ", with no comma"
+	}
 	r.fail(v, quote(text)+" is not a number that fits here", "write "+want)
 	return 0
 }
@@ -60,7 +64,7 @@ func (r *reader) duration(v value) time.Duration {
 		return 0
 	}
 	l, err := ratelimit.ParseLimit("1/" + text)
-	if err != nil || text[0] < '0' || text[0] > '9' || l != (ratelimit.Limit{Count: 1, Period: l.Period}) {
+	if err != nil || !isDigit(text[0]) || l != (ratelimit.Limit{Count: 1, Period: l.Period}) {
 		r.fail(v, quote(text)+" is not a length of time", "write "+want)
 	}
 	return l.Period
@@ -81,21 +85,54 @@ func (r *reader) limits(v value) (limits []ratelimit.Limit) {
 		if !ok {
 			continue
 		}
-		limit, err := ratelimit.ParseLimit(text)
+		list, err := ratelimit.ParseLimits(text)
 		if e, _ := errors.AsType[*ratelimit.ParseError](err); e != nil && hide(text) != text {
 			r.fail(item, quote(text)+" is not a limit", "write "+want)
 		} else if e != nil {
-			r.failWith(item, fmt.Errorf("limit %s: %w", quote(text), e.Err), "write "+want)
+			r.failWith(item, fmt.Errorf("limit %s: %w", quote(e.Text), e.Err), "write "+want)
 		}
-		limits = append(limits, limit)
+		limits = append(limits, list...)
 	}
 	if r.failures > before {
 		return nil
 	}
 	if len(limits) == 0 {
 		r.fail(v, "the list is empty", `list a limit such as 100/min, or write "unlimited"`)
-	} else if err := ratelimit.CheckLimits(r.env.store, limits); err != nil {
+	} else if err := ratelimit.CheckLimits(r.env.Store, limits); err != nil {
 		r.failWith(v, err, "change or remove one of these limits")
 	}
 	return limits
+}
+
+var (
+	statusRange = regexp.MustCompile(`(?i)^(?:([1-5])xx|([1-5]\d\d)(?:\s*(?:[-–]|\.\.)\s*([1-5]\d\d))?)$`)
+	statusMark  = regexp.MustCompile(`\s*[,;]\s*`)
+)
+
+// statuses reads a set of HTTP statuses. It returns nil for "all".
+func (r *reader) statuses(v value) func(int) bool {
+	const want = "statuses such as 401, [401, 403], 4xx or 200-499, or all"
+	if strings.EqualFold(tidy(v.node.Value), "all") {
+		return nil
+	}
+	var counted [600]bool
+	items := r.items(v)
+	if len(items) == 0 {
+		r.fail(v, "the list is empty", "write "+want)
+	}
+	for _, item := range items {
+		text, ok := r.text(item, want)
+		for _, part := range statusMark.Split(text, -1) {
+			from, to := 1, 0
+			if m := statusRange.FindStringSubmatch(part); m != nil {
+				from, _ = strconv.Atoi(cmp.Or(m[2], m[1]+"00"))
+				to, _ = strconv.Atoi(cmp.Or(m[3], m[2], m[1]+"99"))
+			}
+			ok = ok && (from <= to || r.fail(item, quote(part)+" is not a status or a range of them", "write "+want))
+			for status := from; status <= to; status++ {
+				counted[status] = true
+			}
+		}
+	}
+	return func(status int) bool { return status >= len(counted) || counted[status] }
 }

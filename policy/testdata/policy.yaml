@@ -16,6 +16,4 @@ rules:
     key: account
     plan: auto
   POST /v1/search:
-    key: account
-    plan: auto
     cost: 400
