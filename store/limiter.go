@@ -102,7 +102,8 @@ type TakeResult struct {
 	// UnixMicro is the back end's clock at the decision.
 	UnixMicro int64
 	// Passed has the shares that the key has reached, and that no earlier result
-	// in the same window has named. A refusal can have some too; a peek has none.
+	// in the same window has named. Those of a raised Count are new, if they lie above
+	// the last one named. A refusal can have some too; a peek has none.
 	Passed Passed
 }
 

@@ -147,6 +147,8 @@ func (a *Account) closeOldest(now int64) {
 	by := l.end
 	if l.used != l.amount {
 		by = now // another request can use the rest
+	} else if len(a.open) == 0 && a.set.Shares() != nil {
+		by = now // a share is passed only by what is known to be spent
 	}
 	a.queueReport(l, by)
 }
@@ -221,6 +223,9 @@ func (a *Account) Failed(call *Call, now int64) {
 
 // Stop ends all spending at the next call of Next, and has the credit returned.
 func (a *Account) Stop() { a.stopped = true }
+
+// Holds reports whether the store may be counting a lease of this Account's.
+func (a *Account) Holds() bool { return len(a.open) > 0 || len(a.closed) > 0 || a.pending != nil }
 
 // Unreported reports whether the store has yet to hear of a closed lease.
 func (a *Account) Unreported() bool { return len(a.closed) > 0 }

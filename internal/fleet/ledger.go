@@ -118,8 +118,7 @@ func (f *Fleet) Collect(key string) *Payment {
 	p, now := &Payment{ledger: l, key: key, debt: d}, time.Now().UnixMicro()
 	for _, m := range d.all.Meters {
 		if n := (m.Used(now) + d.replicas - 1) / d.replicas; n > 0 {
-			set, _ := quota.NewSet("", m.Rule.Values) // valid, since it is a Rule's
-			p.Charges = append(p.Charges, Charge{set, m.Rule.Only(min(n, quota.MaxCount))})
+			p.Charges = append(p.Charges, Charge{m.Rule.Alone(""), m.Rule.Only(min(n, quota.MaxCount))})
 		}
 	}
 	if len(p.Charges) == 0 {

@@ -142,7 +142,7 @@ func (b *Book) Take(out []Standing, set *Set, now, cost, n int64) (admitted int6
 			st.Room -= admitted * each
 		}
 		if st.Room < each && (admitted < n || n == 0) {
-			st.Wait = m.readyAt(each) - now
+			st.Wait = m.waitFor(now, st.Room, each)
 		}
 		if n > 0 && set.shares != nil {
 			st.Notes = m.pass(set.shares)

@@ -5,7 +5,7 @@ package quota
 //
 //	                A                    B                 C
 //	token bucket    when it is full      and B/Tokens µs   when it was last seen full
-//	fixed window    the window's start   used in it        the highest share reported
+//	fixed window    the window's start   used in it        the use last reported as a share
 //	sliding window  the window's start   used in it        used in the one before
 //
 // A calendar's windows vary in length, so there A is one Period before the end.

@@ -14,11 +14,14 @@ type lease struct {
 	amount, at, to int64
 }
 
+// MaxLeaseLength bounds the life of every lease, in microseconds.
+const MaxLeaseLength = 250_000
+
 const (
-	maxLeaseLength = 250_000
 	minLeaseLength = 1_000 // a shorter one would end before its reply came
 	leaseGrace     = 1_000_000
-	maxLeases      = 512 // for each limit of a key
+	reportTime     = 50_000 // from a lease's end until its replica has surely reported
+	maxLeases      = 512    // for each limit of a key
 )
 
 // LeaseLength returns the longest life of a lease in microseconds, or 0 if these
@@ -26,7 +29,7 @@ const (
 func (s *Set) LeaseLength() int64 { return s.leaseLength }
 
 func leaseLength(rules []Rule) int64 {
-	length := int64(maxLeaseLength)
+	length := int64(MaxLeaseLength)
 	for _, r := range rules {
 		if r.Algorithm == SlidingLog || r.Lockout > 0 { // credit that lay unused could lock a key out
 			return 0
@@ -65,6 +68,24 @@ func (m *Meter) keepUntil() int64 {
 		until += m.Rule.timeFor(m.held()).whole + 1
 	}
 	return max(until, m.wholeAt())
+}
+
+// waitFor returns the time until there is room for n, given that there is less
+// now. Where held credit is what is missing, that is when it should be back.
+func (m *Meter) waitFor(now, room, n int64) int64 {
+	at := m.readyAt(n)
+	for _, l := range m.leases {
+		if m.Rule.Algorithm != TokenBucket && l.at != m.State.A {
+			continue // it would go back to an earlier window
+		}
+		if room += l.amount; room >= n {
+			if now < l.to+reportTime {
+				return min(at, l.to+reportTime) - now
+			}
+			return min(at, l.to+leaseGrace) - now
+		}
+	}
+	return at - now
 }
 
 // A Report says how much of a lease was used. None of it is spent afterwards.

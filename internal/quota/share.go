@@ -27,18 +27,23 @@ func (s *Set) WithShares(percents []int) (*Set, error) {
 // Shares returns the shares that s reports: none if it has no fixed window.
 func (s *Set) Shares() []int { return s.shares }
 
-// share returns the least use that reaches a percentage of r.
-func (r *Rule) share(percent int) int64 {
+// Share returns the least use that reaches a percentage of r.
+func (r *Rule) Share(percent int) int64 {
 	n, rest := mulDiv(r.Count, int64(percent), 100)
 	return n + min(rest, 1)
 }
 
 // pass returns the shares that m has reached and not yet reported, and marks
-// them reported. Credit that is held may still come back, and does not count.
+// them reported. The mark is an amount, so that the shares of a raised count are
+// new ones. Credit that is held may still come back, and does not count.
 func (m *Meter) pass(shares []int) (passed Notes) {
+	if m.Rule.Algorithm != FixedWindow {
+		return 0
+	}
+	reported, used := m.State.C, m.State.B-m.held()
 	for i, p := range shares {
-		if m.Rule.Algorithm == FixedWindow && int64(p) > m.State.C && m.State.B-m.held() >= m.Rule.share(p) {
-			passed, m.State.C = passed|1<<i, int64(p)
+		if share := m.Rule.Share(p); reported < share && share <= used {
+			passed, m.State.C = passed|1<<i, share
 		}
 	}
 	return passed
@@ -47,8 +52,8 @@ func (m *Meter) pass(shares []int) (passed Notes) {
 // nextShare returns the use at which m has a share to report, or else its capacity.
 func (m *Meter) nextShare(shares []int) int64 {
 	for _, p := range shares {
-		if m.Rule.Algorithm == FixedWindow && int64(p) > m.State.C {
-			return m.Rule.share(p)
+		if share := m.Rule.Share(p); m.Rule.Algorithm == FixedWindow && share > m.State.C {
+			return share
 		}
 	}
 	return m.Rule.Capacity

@@ -41,6 +41,14 @@ func (b *busyKeys) slot(space uint64, key string) (*busySlot, uint64) {
 	return &b.slots[hash%uint64(len(b.slots))], hash
 }
 
+// forget drops the refusal that is remembered for a key.
+func (b *busyKeys) forget(space uint64, key string) {
+	slot, hash := b.slot(space, key)
+	slot.mu.Lock()
+	defer slot.mu.Unlock()
+	slot.refusal.forget(hash)
+}
+
 // now is this replica's monotonic clock, in microseconds.
 func (b *busyKeys) now() int64 { return time.Since(b.start).Microseconds() }
 
@@ -87,7 +95,7 @@ func (r *refusal) recall(res *store.TakeResult, hash uint64, set *quota.Set, cos
 	*res = r.result
 	res.RetryAfter -= quota.Duration(age)
 	res.ResetAfter = max(res.ResetAfter-quota.Duration(age), 0)
-	res.UnixMicro += age
+	res.UnixMicro, res.Passed = res.UnixMicro+age, 0
 	return true
 }
 

@@ -23,7 +23,7 @@ func (s *Store) UseStoredClock() {
 // TakeMany runs the script's step for n equal requests.
 func (s *Store) TakeMany(set *quota.Set, key string, cost, n int64) (int64, []quota.Standing, error) {
 	a := s.runStep(set, key, takeStep(set, cost, n))
-	return a.admitted, a.standings, a.err
+	return a.admitted(), a.standings, a.err
 }
 
 // TakeEach runs a step for each cost, in one call of the script, and returns what each admitted.
@@ -34,19 +34,27 @@ func (s *Store) TakeEach(set *quota.Set, key string, costs ...int64) (admitted [
 	}
 	s.shards.common.sendGroups(groups)
 	for _, g := range groups {
-		admitted, err = append(admitted, g.admitted), errors.Join(err, g.err)
+		admitted, err = append(admitted, g.admitted()), errors.Join(err, g.err)
 	}
 	return admitted, err
 }
 
+// LimitKey returns where a key's limits are stored.
+func (s *Store) LimitKey(name, key string) string { return s.limitKey(name, key) }
+
 // Lease runs the script's step for credit.
 func (s *Store) Lease(set *quota.Set, key string, call *credit.Call) (quota.Grant, []quota.Standing, error) {
 	a := s.runStep(set, key, leaseStep(set, call))
-	return a.grant, a.standings, a.err
+	return a.grant(), a.standings, a.err
 }
 
 func (s *Store) runStep(set *quota.Set, key string, st step) answer {
 	groups := []group{{key: s.limitKey(set.Name(), key), step: st}}
 	s.shards.common.sendGroups(groups)
 	return groups[0].answer
+}
+
+// BlockAtOnce runs the script's step for a block, and waits for no credit to end.
+func (s *Store) BlockAtOnce(set *quota.Set, key string, micros int64) error {
+	return s.runStep(set, key, step{kind: kindBlock, x: micros}).err
 }

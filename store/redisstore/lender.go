@@ -18,8 +18,8 @@ import (
 const maxAccountsPerSlot = 4
 
 // A lender runs LocalFirst: it gives busy keys a credit.Account, and does the
-// calls and timers that each asks for. Apart from close, its methods need the
-// slot's lock held.
+// calls and timers that each asks for. The methods that are given a slot need its
+// lock held, apart from wake.
 type lender struct {
 	shards  *shards
 	busy    *busyKeys
@@ -121,19 +121,60 @@ func (l *lender) wake(slot *busySlot, a *account, call *credit.Call, j *job) {
 		if a.broken = j.Err; j.Err != nil {
 			a.Failed(call, now)
 		} else {
-			a.Answered(call, j.now, j.grant, j.standings)
+			a.Answered(call, j.now, j.grant(), j.standings)
 		}
 	}
 	l.tend(slot, a, now)
 }
 
-// giveUp stops spending a key's credit, and returns it.
-func (l *lender) giveUp(slot *busySlot, hash uint64) {
-	for _, a := range slices.Clone(slot.accounts) {
-		if a.hash == hash {
-			a.Stop()
-			l.tend(slot, a, l.busy.now())
+// giveUp stops spending a key's credit, starts to return it, and says which
+// accounts had some. A nil lender has none.
+func (l *lender) giveUp(space uint64, key string) (holders []*account) {
+	if l == nil {
+		return nil
+	}
+	slot, hash := l.busy.slot(space, key)
+	slot.mu.Lock()
+	defer slot.mu.Unlock()
+	for _, a := range slot.accounts {
+		if a.hash == hash && a.Holds() {
+			holders = append(holders, a)
 		}
+	}
+	for _, a := range holders {
+		a.Stop()
+		l.tend(slot, a, l.busy.now())
+	}
+	return holders
+}
+
+// recall is giveUp, and a wait for Redis to hear of it. Redis counts credit as
+// spent, so its answer may change if recall reports that some has come back.
+func (l *lender) recall(ctx context.Context, space uint64, key string, timeout time.Duration) (returned bool) {
+	holders := l.giveUp(space, key)
+	if len(holders) > 0 && timeout > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	for _, a := range holders {
+		if a.wait(ctx) != nil {
+			return false
+		}
+	}
+	return len(holders) > 0
+}
+
+// wait waits until a stopped account has returned its credit.
+func (a *account) wait(ctx context.Context) error {
+	select {
+	case <-a.ended:
+		if a.Unreported() {
+			return cmp.Or(a.broken, context.DeadlineExceeded)
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
@@ -152,13 +193,8 @@ func (l *lender) close(ctx context.Context) error {
 		slot.mu.Unlock()
 	}
 	for _, a := range open {
-		select {
-		case <-a.ended:
-			if a.Unreported() {
-				return fmt.Errorf("redisstore: credit was not returned, and counts as spent: %w", cmp.Or(a.broken, context.DeadlineExceeded))
-			}
-		case <-ctx.Done():
-			return fmt.Errorf("redisstore: credit was not returned, and counts as spent: %w", ctx.Err())
+		if err := a.wait(ctx); err != nil {
+			return fmt.Errorf("redisstore: credit was not returned, and counts as spent: %w", err)
 		}
 	}
 	return nil

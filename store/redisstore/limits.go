@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/weir/weir/internal/limitop"
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
@@ -37,10 +38,9 @@ func (l *limitState) close(ctx context.Context) error {
 
 // LimitFeatures implements [store.Limiter]. A Store has every feature.
 func (s *Store) LimitFeatures() store.LimitFeatures {
-	return store.LimitFeatures{
-		Algorithms:    []store.Algorithm{store.TokenBucket, store.FixedWindow, store.SlidingWindow, store.SlidingLog},
-		SeveralLimits: true, Peek: true, Settle: true, Reset: true, KeepsTimeout: true,
-	}
+	features := limitop.Features()
+	features.DefaultTimeout = 200 * time.Millisecond
+	return features
 }
 
 // Take implements [store.Limiter].
@@ -65,49 +65,55 @@ func (s *Store) Take(ctx context.Context, req store.TakeRequest) (res store.Take
 
 // takeExactly asks Redis, and learns from the answer.
 func (s *Store) takeExactly(ctx context.Context, req store.TakeRequest, key string, slot *busySlot, hash uint64, sent int64) (store.TakeResult, error) {
-	set := (*quota.Set)(req.Limits)
-	j := &job{key: key, step: takeStep(set, req.Cost, 1)}
+	set, n := (*quota.Set)(req.Limits), int64(1)
 	if req.Peek {
-		j.y = 0
+		n = 0
 	}
-	if err := s.doLimitJob(ctx, j, req.Timeout); err != nil {
-		return store.TakeResult{}, err
-	}
-	res := j.result()
-	if !req.Peek {
-		now := s.limits.busy.now()
-		slot.mu.Lock()
-		slot.refusal.note(&res, hash, set, req.Cost, sent, now)
-		if s.limits.lender != nil {
-			s.limits.lender.note(&res, slot, hash, j, now)
+	var passed store.Passed
+	for first := true; ; first = false {
+		j := &job{key: key, step: takeStep(set, req.Cost, n)}
+		if err := s.doLimitJob(ctx, j, req.Timeout); err != nil {
+			return store.TakeResult{}, err
 		}
-		slot.mu.Unlock()
+		res := j.result()
+		if passed |= res.Passed; !res.Allowed && first && s.limits.lender.recall(ctx, set.Space(), req.Key, req.Timeout) {
+			continue
+		}
+		if res.Passed = passed; !req.Peek {
+			now := s.limits.busy.now()
+			slot.mu.Lock()
+			slot.refusal.note(&res, hash, set, req.Cost, sent, now)
+			if s.limits.lender != nil {
+				s.limits.lender.note(&res, slot, hash, j, now)
+			}
+			slot.mu.Unlock()
+		}
+		return res, nil
 	}
-	return res, nil
 }
 
-// result works out one request's share of the answer to its group.
+// result works out one request's part of the answer to its group. The shares that
+// the group passed go to the last that was admitted, or else to the first.
 func (j *job) result() store.TakeResult {
 	var buf [4]quota.Standing
-	standings := j.standings
-	if j.rank < j.admitted {
-		later := j.admitted - 1 - j.rank
-		standings = buf[:0]
-		for i, st := range j.standings {
-			standings = append(standings, j.rules()[i].Before(st, quota.Amount{Cost: later * j.x, Requests: later}))
+	standings, later := buf[:0], j.admitted()-1-j.rank
+	for i, st := range j.standings {
+		passed := st.Notes & quota.Passed
+		if st.Notes -= passed; later >= 0 {
+			st = j.rules()[i].Before(st, quota.Amount{Cost: later * j.x, Requests: later})
 		}
+		if j.rank == max(j.admitted()-1, 0) {
+			st.Notes |= passed
+		}
+		standings = append(standings, st)
 	}
-	index, st := quota.Tightest(standings)
-	return store.TakeResult{
-		Allowed: j.rank < j.admitted || j.y == 0 && st.Wait == 0, Limit: index, Remaining: st.Room,
-		RetryAfter: quota.Duration(st.Wait), ResetAfter: quota.Duration(st.Reset), UnixMicro: j.now,
-	}
+	return limitop.Result(standings, j.now)
 }
 
 // Settle implements [store.Limiter].
 func (s *Store) Settle(ctx context.Context, req store.SettleRequest) error {
 	set := (*quota.Set)(req.Limits)
-	defer s.forget(set.Space(), req.Key, false)
+	defer s.limits.busy.forget(set.Space(), req.Key)
 	change := quota.Amount{Cost: req.Cost, Requests: req.Requests}
 	return s.doLimitJob(ctx, &job{key: s.limitKey(set.Name(), req.Key), step: settleStep(set, req.UnixMicro, change)}, req.Timeout)
 }
@@ -117,19 +123,9 @@ func (s *Store) Settle(ctx context.Context, req store.SettleRequest) error {
 func (s *Store) Reset(ctx context.Context, req store.ResetRequest) error {
 	key := s.limitKey(req.Name, req.Key)
 	s.fleet.Forgive(key)
-	defer s.forget(quota.Space(req.Name), req.Key, true)
+	defer s.limits.busy.forget(quota.Space(req.Name), req.Key)
+	defer s.limits.lender.giveUp(quota.Space(req.Name), req.Key)
 	return s.doLimitJob(ctx, &job{key: key, step: step{kind: kindReset}}, req.Timeout)
-}
-
-// forget drops the refusal that this replica remembers for a key, and perhaps its credit.
-func (s *Store) forget(space uint64, key string, creditToo bool) {
-	slot, hash := s.limits.busy.slot(space, key)
-	slot.mu.Lock()
-	defer slot.mu.Unlock()
-	slot.refusal.forget(hash)
-	if creditToo && s.limits.lender != nil {
-		s.limits.lender.giveUp(slot, hash)
-	}
 }
 
 // doLimitJob sends j and waits for its answer.

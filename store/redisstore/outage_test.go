@@ -116,8 +116,8 @@ func TestARedisThatIsSlowToConnectComesIntoUse(t *testing.T) {
 		t.Cleanup(func() { _ = client.Close() })
 		l := outageLimiter(t, openLimitStore(t, client, redisstore.Config{}), "api", ratelimit.OutageRefuse, 0, ratelimit.PerDay(10))
 		start := time.Now()
-		if d, _ := l.Allow(t.Context(), "key"); !d.Degraded || time.Since(start) != 50*time.Millisecond {
-			t.Errorf("got %v after %v, want a degraded decision after exactly 50ms", d, time.Since(start))
+		if d, _ := l.Allow(t.Context(), "key"); !d.Degraded || time.Since(start) != 200*time.Millisecond {
+			t.Errorf("got %v after %v, want a degraded decision after exactly 200ms", d, time.Since(start))
 		}
 		time.Sleep(time.Second)
 		exactly(t, l, "key", 1)

@@ -36,6 +36,7 @@ type shard struct {
 
 	witness     atomic.Pointer[witness]
 	nextCheckup atomic.Int64 // on the store's clock
+	skew        atomic.Int64 // microseconds that the server's clock is ahead, to within a calendar window
 }
 
 func newShard(s *Store, addr string, node redis.UniversalClient) *shard {

@@ -3,10 +3,12 @@ package redisstore
 import (
 	_ "embed"
 	"errors"
+	"fmt"
 	"strconv"
 
 	"github.com/weir/weir/internal/credit"
 	"github.com/weir/weir/internal/quota"
+	"github.com/weir/weir/store"
 )
 
 var (
@@ -18,8 +20,12 @@ var (
 	counterLua string
 	//go:embed limits/meter.lua
 	meterLua string
+	//go:embed limits/carry.lua
+	carryLua string
 	//go:embed limits/book.lua
 	bookLua string
+	//go:embed limits/take.lua
+	takeLua string
 	//go:embed limits/lease.lua
 	leaseLua string
 	//go:embed limits/run.lua
@@ -27,32 +33,41 @@ var (
 )
 
 func newLimitScript(clock string) *script {
-	return newScript(clock + plainLua + counterLua + meterLua + bookLua + leaseLua + runLua)
+	return newScript(clock + plainLua + counterLua + meterLua + carryLua + bookLua + takeLua + leaseLua + runLua)
 }
 
 var (
-	errUnreadable = errors.New("redisstore: a rate-limit key holds something that Weir did not write; delete it, or change Config.Prefix")
-	errBadReply   = errors.New("redisstore: the reply to a rate-limit script is cut short")
+	errUnreadable = fmt.Errorf("%w; delete it with Reset, or change Config.Prefix", store.ErrUnreadable)
+	errOtherTime  = fmt.Errorf("the server's clock keeps jumping from one calendar window to another: %w", store.ErrNotApplied)
+	errBadReply   = errors.New("the reply to a rate-limit script is cut short")
 )
 
 // A step is one operation on one key, as limits/run.lua takes it.
 type step struct {
 	kind    byte
 	x, y, z int64
-	set     *quota.Set   // nil for a reset
+	set     *quota.Set   // nil for a reset or a block
 	lease   *credit.Call // only for a lease
 }
 
 const (
 	kindTake   = 't'
+	kindAll    = 'a'
+	kindUsage  = 'u'
 	kindSettle = 's'
 	kindLease  = 'l'
+	kindBlock  = 'b'
 	kindReset  = 'x'
 )
 
 // takeStep admits as many as fit of n requests, or with n zero only looks.
 func takeStep(set *quota.Set, cost, n int64) step {
 	return step{kind: kindTake, x: cost, y: n, set: set}
+}
+
+// allStep admits one request, if the steps of its kind before it and the more after it do too.
+func allStep(set *quota.Set, cost int64, more int) step {
+	return step{kind: kindAll, x: cost, y: 1, z: int64(more), set: set}
 }
 
 func settleStep(set *quota.Set, at int64, change quota.Amount) step {
@@ -70,16 +85,17 @@ func (s step) rules() []quota.Rule {
 	return s.set.Rules()
 }
 
-func (s step) text() string {
+// text spells s for a key whose time is thought to be near.
+func (s step) text(near int64) string {
 	b := appendInts(append(make([]byte, 0, 128), s.kind), ' ', s.x, s.y, s.z)
 	b = append(b, ' ')
-	for _, r := range s.rules() {
-		perRequest := byte('0')
+	for i := range s.rules() {
+		r, perRequest := &s.rules()[i], byte('0')
 		if r.PerRequest {
 			perRequest = '1'
 		}
 		b = append(append(b, r.ID...), ',', '0'+byte(r.Algorithm), perRequest)
-		b = append(appendInts(b, ',', r.Capacity, r.Period, r.Tokens, r.Ticks), ';')
+		b = append(s.appendExtras(appendInts(b, ',', r.Capacity, r.Period, r.Tokens, r.Ticks), r, near), ';')
 	}
 	if s.lease != nil {
 		b = append(append(append(b, ' '), s.lease.ID...), ' ')
@@ -88,6 +104,31 @@ func (s step) text() string {
 		}
 	}
 	return string(b)
+}
+
+// appendExtras appends what only some rules have. Lua knows no time zones, so it
+// is given the edges of three windows, and chooses among them by its own clock.
+func (s step) appendExtras(b []byte, r *quota.Rule, near int64) []byte {
+	if r.OnCalendar() {
+		start, end := r.Edges(near)
+		before, _ := r.Edges(start - 1)
+		_, after := r.Edges(end)
+		if b = appendInts(b, 'e', before, start, end, after); s.kind == kindSettle {
+			b = appendInts(b, 'c', r.Window(s.x))
+		}
+	}
+	if r.Algorithm == quota.FixedWindow {
+		for _, percent := range s.set.Shares() {
+			b = appendInts(b, 's', r.Share(percent))
+		}
+	}
+	if r.Lockout > 0 {
+		b = appendInts(appendInts(b, 'l', r.Lockout), 'm', r.MaxLockout)
+	}
+	if !s.set.Adopts() {
+		b = append(b, "a1"...)
+	}
+	return b
 }
 
 func appendInts(b []byte, before byte, ns ...int64) []byte {
@@ -100,38 +141,44 @@ func appendInts(b []byte, before byte, ns ...int64) []byte {
 // An answer is the script's reply to one step.
 type answer struct {
 	err       error
-	now       int64
-	admitted  int64
-	grant     quota.Grant
+	now       int64    // the key's time, which comes with errOtherTime too
+	head      [3]int64 // what limits/run.lua lists for the kind of step
 	standings []quota.Standing
+}
+
+func (a *answer) admitted() int64 { return a.head[0] }
+
+func (a *answer) grant() quota.Grant {
+	return quota.Grant{Length: a.head[0], Amount: quota.Amount{Cost: a.head[1], Requests: a.head[2]}}
 }
 
 // read takes s's answer from the front of reply, and returns the rest.
 func (s step) read(reply []int64) (answer, []int64) {
-	head, limits := 1, 0
+	const unreadable, otherTime = -1, -2
+	head, limits := 0, len(s.rules())
 	switch s.kind {
-	case kindTake:
-		head, limits = 2, len(s.rules())
+	case kindSettle:
+		limits = 0
+	case kindTake, kindAll, kindBlock:
+		head = 1
+	case kindUsage:
+		head = 2
 	case kindLease:
-		head, limits = 4, len(s.rules())
+		head = 3
 	}
-	if len(reply) > 0 && reply[0] < 0 {
+	switch {
+	case len(reply) > 0 && reply[0] == unreadable:
 		return answer{err: errUnreadable}, reply[1:]
-	}
-	if len(reply) < head+3*limits {
+	case len(reply) > 1 && reply[0] == otherTime:
+		return answer{err: errOtherTime, now: reply[1]}, reply[2:]
+	case len(reply) < 1+head+4*limits:
 		return answer{err: errBadReply}, nil
 	}
 
 	a := answer{now: reply[0], standings: make([]quota.Standing, limits)}
-	switch s.kind {
-	case kindTake:
-		a.admitted = reply[1]
-	case kindLease:
-		a.grant = quota.Grant{Length: reply[1], Amount: quota.Amount{Cost: reply[2], Requests: reply[3]}}
-	}
-	reply = reply[head:]
+	reply = reply[1+copy(a.head[:head], reply[1:]):]
 	for i := range a.standings {
-		a.standings[i], reply = quota.Standing{Room: reply[0], Reset: reply[1], Wait: reply[2]}, reply[3:]
+		a.standings[i], reply = quota.Standing{Room: reply[0], Reset: reply[1], Wait: reply[2], Notes: quota.Notes(reply[3])}, reply[4:]
 	}
 	return a, reply
 }

@@ -35,6 +35,43 @@ func Limits(rng *rand.Rand, n int) (limits []quota.Values) {
 	return limits
 }
 
+// Dress may put a limit on the calendar, and may give it a lockout.
+func Dress(rng *rand.Rand, v quota.Values) quota.Values {
+	switch rng.IntN(6) {
+	case 0:
+		v.Algorithm, v.Capacity, v.Period, v.BillingDay, v.Zone = quota.FixedWindow, v.Count, quota.Month, 31-rng.IntN(4)*10, zone(rng)
+	case 1:
+		v.Algorithm, v.Capacity, v.Period, v.Zone = quota.FixedWindow, v.Count, quota.Day, zone(rng)
+	}
+	if rng.IntN(6) == 0 {
+		v.Lockout = upTo(rng, v.Period)
+		v.MaxLockout = v.Lockout * (1 + rng.Int64N(5))
+	}
+	return v
+}
+
+func zone(rng *rand.Rand) string {
+	return []string{"", "Europe/Lisbon", "America/Havana", "Australia/Lord_Howe", "Etc/GMT-14"}[rng.IntN(5)]
+}
+
+// Change returns a valid limit that takes over v's usage: one with another count, burst or zone.
+func Change(rng *rand.Rand, v quota.Values) quota.Values {
+	for {
+		c := v
+		switch n := upTo(rng, 3*v.Count); {
+		case v.Algorithm == quota.TokenBucket && rng.IntN(3) == 0:
+			c.Capacity = n
+		case (v.BillingDay != 0 || v.Zone != "") && rng.IntN(3) == 0:
+			c.Zone = zone(rng)
+		default:
+			c.Count, c.Capacity = n, n
+		}
+		if c.Check() == nil {
+			return c
+		}
+	}
+}
+
 // Set prepares valid limits.
 func Set(limits ...quota.Values) *quota.Set {
 	set, err := quota.NewSet("test", limits...)

@@ -34,13 +34,21 @@ local function refill(m, now, held)
   if m.a < top or (m.a == top and m.b <= part) then m.a, m.b, m.c = top, part, now end
 end
 
+-- A calendar's edges come with the step, and are known to lie around now.
+local function window(r, now)
+  if not r.edges then return now - now % r.period end
+  for _, edge in ipairs(r.edges) do
+    if edge > now then return edge - r.period end
+  end
+end
+
 local function roll(m, now)
   local period = m.rule.period
   if now < m.a + period then return end
   if m.rule.algorithm == SLIDING and now < m.a + 2 * period then
     m.a, m.b, m.c = m.a + period, 0, m.b
   else
-    m.a, m.b, m.c = now - now % period, 0, 0
+    m.a, m.b, m.c = window(m.rule, now), 0, 0
   end
 end
 
@@ -54,7 +62,7 @@ local function giveBack(m, at, n)
     return
   elseif at >= m.a then
     m.b = max(m.b - n, 0)
-  elseif at >= m.a - r.period then
+  elseif at >= m.a - r.period and r.algorithm == SLIDING then
     m.c = max(m.c - n, 0)
   end
 end

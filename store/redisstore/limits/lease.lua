@@ -1,6 +1,15 @@
 -- Credit for local-first replicas. It mirrors internal/quota.
 
-local function lease(meters, now, wantCost, wantRequests, length, id, reports)
+local function nextShare(m)
+  for _, share in ipairs(m.rule.shares or {}) do
+    if share > m.c then return share end
+  end
+  return m.rule.capacity
+end
+
+local function lease(book, wantCost, wantRequests, length, id, reports)
+  local meters, now = book.meters, book.now
+  if holds(book.lock, now) then length = 0 end
   local MIN_LENGTH, MAX_LEASES = 1000, 512
   local grant = {[false] = wantCost, [true] = wantRequests}
   for _, m in ipairs(meters) do
@@ -16,7 +25,7 @@ local function lease(meters, now, wantCost, wantRequests, length, id, reports)
         end
       end
     end
-    grant[r.perRequest] = min(grant[r.perRequest], floor(max(room(m, now), 0) / 2))
+    grant[r.perRequest] = min(grant[r.perRequest], floor(max(room(m, now) - r.capacity + nextShare(m), 0) / 2))
     if grant[r.perRequest] < 2 or #m.leases >= MAX_LEASES then length = 0 end
     if r.algorithm ~= BUCKET then length = min(length, m.a + r.period - now) end
   end

@@ -2,7 +2,7 @@
 -- m.tail is a sliding log's timestamps, or another limit's leases as text.
 
 local STAMP = 16 -- digits in a timestamp
-local LEASE_GRACE = 1000000
+local LEASE_GRACE, REPORT_TIME = 1000000, 50000
 
 local function stamp(m, i) return string.sub(m.tail, (i - 1) * STAMP + 1, i * STAMP) + 0 end
 
@@ -56,7 +56,7 @@ local function charge(m, now, n)
     m.a, m.b = a, b
   elseif r.algorithm == LOG then
     if m.tail ~= '' then now = max(now, stamp(m, #m.tail / STAMP)) end
-    local most = 2 * r.capacity
+    local most = max(2 * r.capacity, #m.tail / STAMP)
     m.tail = m.tail .. string.rep(format('%016d', now), min(n, most))
     if #m.tail > most * STAMP then m.tail = string.sub(m.tail, -most * STAMP) end
   else
@@ -99,4 +99,27 @@ local function readyAt(m, n)
     return a + r.period - mulDiv(r.capacity - b - n, r.period, c)
   end
   return stamp(m, #m.tail / STAMP + n - r.capacity) + r.period
+end
+
+local function waitFor(m, now, left, n)
+  local at = readyAt(m, n)
+  for i = 1, m.leases and #m.leases or 0 do
+    local l = m.leases[i]
+    if m.rule.algorithm == BUCKET or l.at == m.a then left = left + l.amount end
+    if left >= n then return min(at, l.to + (l.to + REPORT_TIME > now and REPORT_TIME or LEASE_GRACE)) - now end
+  end
+  return at - now
+end
+
+local function settle(m, now, at, n)
+  local r = m.rule
+  if n >= 0 then
+    charge(m, now, n)
+  elseif r.algorithm == LOG then
+    local from, to = upTo(m, at - 1), upTo(m, at)
+    m.tail = string.sub(m.tail, 1, from * STAMP) .. string.sub(m.tail, min(from - n, to) * STAMP + 1)
+  elseif r.algorithm ~= BUCKET or (m.c <= at and now - at <= mulDiv(r.capacity, r.ticks, r.tokens)) then
+    giveBack(m, r.charged or at, -n)
+    advance(m, now)
+  end
 end

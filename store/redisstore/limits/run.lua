@@ -1,100 +1,130 @@
--- Runs the step ARGV[i] on KEYS[i], in order. Each step adds the time to the
--- reply, or only -1 if the key cannot be read, and then what is shown here.
+-- Runs the step ARGV[i] on KEYS[i], in order. Each step adds the key's time to
+-- the reply, and then what is shown here.
 --
---   t COST N 0 RULES                      admitted, standings
---   s AT COST REQUESTS RULES
---   l COST REQUESTS LENGTH RULES ID REPORTS   length, cost, requests, standings
---   x 0 0 0
+--   t COST N 0 RULES                          take: admitted, standings
+--   a COST 1 MORE RULES                       the same, all or none with the MORE steps after it
+--   u 0 0 0 RULES                             usage: left of the lockout and the block, standings
+--   s AT COST REQUESTS RULES                  settle
+--   l COST REQUESTS LENGTH RULES ID REPORTS   lease: length, cost, requests, standings
+--   b LENGTH 0 0                              block: the time until all credit has ended
+--   x 0 0 0                                   reset
 --
--- A standing is one limit's room, reset and wait.
+-- A standing is one limit's room, reset, wait and notes. A step that did nothing
+-- adds only UNREADABLE, or OTHER_TIME and the time that its calendar must reach.
+
+local UNREADABLE, OTHER_TIME = -1, -2
+
+-- A rule's extras are each a letter and a number, as step.go writes them.
+local function parseExtras(rule, text)
+  local lists, numbers = {e = 'edges', s = 'shares'}, {l = 'lockout', m = 'maxLockout', c = 'charged', a = 'alone'}
+  for letter, n in string.gmatch(text, '(%a)(%-?%d+)') do
+    local list = lists[letter]
+    if list then
+      rule[list] = rule[list] or {}
+      table.insert(rule[list], n + 0)
+    else
+      rule[numbers[letter]] = n + 0
+    end
+  end
+end
 
 local function parse(text)
   local kind, x, y, z, rules, id, reports = match(text, '^(%a) (%S+) (%S+) (%S+) ?(%S*) ?(%S*) ?(%S*)')
   local meters = {} -- by position and by the rule's id
-  for name, algorithm, perRequest, capacity, period, tokens, ticks in string.gmatch(rules, '([^,;]+),(%d)(%d),(%d+),(%d+),(%d+),(%d+)') do
+  for name, algorithm, perRequest, capacity, period, tokens, ticks, extras in string.gmatch(rules, '([^,;]+),(%d)(%d),(%d+),(%d+),(%d+),(%d+)([^;]*);') do
     local rule = {
       id = name, algorithm = algorithm + 0, perRequest = perRequest == '1',
       capacity = capacity + 0, period = period + 0, tokens = tokens + 0, ticks = ticks + 0,
     }
-    meters[name] = {rule = rule, a = 0, b = 0, c = 0, held = 0, tail = '', leases = false, room = 0}
+    if extras ~= '' then parseExtras(rule, extras) end
+    if rule.lockout then meters.locksOut = true end
+    meters[name] = {own = rule, rule = rule, a = 0, b = 0, c = 0, held = 0, tail = '', leases = false, found = false, room = 0, wait = 0, notes = 0}
     meters[#meters + 1] = meters[name]
   end
-  return {kind, x + 0, y + 0, z + 0, meters, id, reports}
-end
-
-local function take(meters, now, cost, n)
-  local admitted = n
-  for i = 1, #meters do
-    local m = meters[i]
-    local each, left = m.rule.perRequest and 1 or cost, room(m, now)
-    if left < each then
-      admitted = 0
-    elseif left < each * admitted then
-      admitted = (left - left % each) / each
-    end
-    m.room = left
-  end
-  if admitted > 0 then
-    for i = 1, #meters do
-      local m = meters[i]
-      local total = m.rule.perRequest and admitted or admitted * cost
-      charge(m, now, total)
-      m.room = m.room - total
-    end
-  end
-  return admitted
-end
-
-local function settle(m, now, at, n)
-  local r = m.rule
-  if n >= 0 then
-    charge(m, now, n)
-  elseif r.algorithm == LOG then
-    local from, to = upTo(m, at - 1), upTo(m, at)
-    m.tail = sub(m.tail, 1, from * STAMP) .. sub(m.tail, min(from - n, to) * STAMP + 1)
-  elseif r.algorithm ~= BUCKET or (m.c <= at and now - at <= mulDiv(r.capacity, r.ticks, r.tokens)) then
-    giveBack(m, at, -n)
-    advance(m, now)
-  end
+  return {kind = kind, x = x + 0, y = y + 0, z = z + 0, meters = meters, id = id, reports = reports}
 end
 
 local steps = {}
 
--- addStandings describes each limit to a request of this cost that was refused, if there was one.
-local function addStandings(meters, now, cost)
+local function stepAt(i)
+  local step = steps[ARGV[i]] or parse(ARGV[i])
+  steps[ARGV[i]] = step
+  return step
+end
+
+local function add(n)
+  size = size + 1
+  reply[size] = n
+end
+
+local function addStandings(book)
+  local meters = book.meters
   for i = 1, #meters do
     local m = meters[i]
-    local reset, each = wholeAt(m) - now, cost and (m.rule.perRequest and 1 or cost)
-    reply[size + 1], reply[size + 2] = m.room, reset > 0 and reset or 0
-    reply[size + 3] = each and m.room < each and readyAt(m, each) - now or 0
-    size = size + 3
+    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = m.room, max(wholeAt(m) - book.now, 0), m.wait, m.notes
+    size = size + 4
   end
 end
 
-for i = done + 1, #KEYS do
-  local key, step = KEYS[i], steps[ARGV[i]] or parse(ARGV[i])
-  steps[ARGV[i]] = step
-  local kind, x, y, z, meters = step[1], step[2], step[3], step[4], step[5]
-  local now, others = clock, nil
-  if kind == 'x' then call('DEL', key) else now, others = open(key, meters, clock) end
-  size = size + 1
-  reply[size] = now or -1
+local function addFailure(book)
+  add(book and OTHER_TIME or UNREADABLE)
+  if book then add(book.now) end
+end
 
-  if now and kind == 't' then
-    local admitted = take(meters, now, x, y)
-    size = size + 1
-    reply[size] = admitted
-    addStandings(meters, now, (admitted < y or y == 0) and x)
-    if admitted > 0 then save(key, meters, others, now) end
-  elseif now and kind == 's' then
-    for _, m in ipairs(meters) do settle(m, now, x, m.rule.perRequest and z or y) end
-    save(key, meters, others, now)
-  elseif now and kind == 'l' then
-    reply[size + 1], reply[size + 2], reply[size + 3] = lease(meters, now, x, y, z, step[6], step[7])
-    size = size + 3
-    for _, m in ipairs(meters) do m.room = room(m, now) end
-    addStandings(meters, now, false)
-    save(key, meters, others, now)
+local function addTake(book, cost, n)
+  add(book.now)
+  add(take(book, cost, n))
+  addStandings(book)
+end
+
+local function runAll(first, last)
+  local books, fits, readable, opened, allowed = {}, {}, true, true, true
+  for i = first, last do
+    books[i] = read(KEYS[i], stepAt(i).meters) -- its own meters, since MORE makes each step's text differ
+    readable = readable and books[i]
+    opened = opened and readable and open(books[i])
+    fits[i] = opened and fit(books[i], stepAt(i).x, 1) == 1
+    allowed = allowed and fits[i]
   end
+  for i = first, last do
+    if opened then addTake(books[i], stepAt(i).x, fits[i] == allowed and 1 or 0) else addFailure(readable and books[i]) end
+  end
+end
+
+local function runOne(key, step)
+  local kind, meters = step.kind, step.meters
+  if kind == 'x' then
+    call('DEL', key)
+    return add(clock)
+  end
+  local book = read(key, meters)
+  if not (book and open(book)) then return addFailure(book) end
+  if kind == 't' then return addTake(book, step.x, step.y) end
+
+  local now = book.now
+  add(now)
+  if kind == 'u' then
+    local lock = book.lock or newLock()
+    add(max(lock.lockedUntil - now, 0))
+    add(max(lock.blockedUntil - now, 0))
+    take(book, 0, 0)
+    return addStandings(book)
+  elseif kind == 's' then
+    for _, m in ipairs(meters) do settle(m, now, step.x, m.rule.perRequest and step.z or step.y) end
+  elseif kind == 'b' then
+    add(block(book, step.x))
+  else
+    for _, n in ipairs({lease(book, step.x, step.y, step.z, step.id, step.reports)}) do add(n) end
+    for _, m in ipairs(meters) do m.room = room(m, now) end
+    addStandings(book)
+  end
+  save(book)
+end
+
+while done < #KEYS do
+  local step = stepAt(done + 1)
+  local last = done + 1 + (step.kind == 'a' and step.z or 0)
+  if step.kind == 'a' then runAll(done + 1, last) else runOne(KEYS[last], step) end
+  done = last
 end
 return reply
