@@ -12,9 +12,7 @@
 //   - [Deadline] gives a route a time budget.
 //   - [StopRetryStorms] keeps retries from multiplying along a chain of services.
 //
-// List them in about this order, outermost first: Deadline, RateLimit by IP, Shed,
-// your authentication, RateLimit by account, Concurrency, Idempotency.
-// docs/wrapper-order.md gives the reasons.
+// docs/wrapper-order.md says in which order to list them, and why.
 //
 // # Keys
 //
