@@ -4,7 +4,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -47,26 +46,31 @@ type Chain interface {
 	Stored(key any) any
 }
 
-// Native is the context key of the framework's own form of the request.
-type Native struct{}
+// A Native names a framework, as the context key of its own form of the request.
+type Native string
 
 // A Crossing is one request's way through a Bridge, and its context. It is meant
 // to be a field of the Chain, so that one allocation serves both.
 type Crossing struct {
+	context.Context // first, where package chiip looks for a parent
+
 	// Request is what the wrappers are given.
 	Request http.Request
 
-	context.Context
 	bridge  *Bridge
-	running sync.Mutex // held while the chain runs
-	mu      sync.Mutex // held to read chain from elsewhere
+	running sync.WaitGroup
+	mu      sync.Mutex // guards the rest
 	chain   Chain      // nil once the request is over, when the framework may reuse it
 }
 
-// Prepare makes x.Request a copy of r with this route. Empty means that none matched.
+// Unmatched is the route of a request that no route serves, as middleware.ByRoute spells it.
+const Unmatched = "unmatched"
+
+// Prepare makes x.Request a copy of r with this context and route. An empty route
+// means that the framework has yet to choose one.
 func (x *Crossing) Prepare(ctx context.Context, r *http.Request, route string) {
 	x.Context, x.Request = ctx, *r.WithContext(x)
-	x.Request.Pattern = cmp.Or(route, "unmatched") // as middleware.ByRoute spells it
+	x.Request.Pattern = route
 }
 
 // Serve gives x.Request, a copy of original, to the wrappers. If one leaves chain
@@ -78,19 +82,23 @@ func (b *Bridge) Serve(x *Crossing, chain Chain, w http.ResponseWriter, original
 }
 
 func (x *Crossing) resume(w http.ResponseWriter, r *http.Request) {
-	x.running.Lock()
-	defer x.running.Unlock()
-	if x.chain != nil {
-		x.chain.ServeHTTP(w, r)
+	x.mu.Lock()
+	chain := x.chain
+	if chain != nil {
+		x.running.Add(1)
+	}
+	x.mu.Unlock()
+	if chain != nil {
+		defer x.running.Done()
+		chain.ServeHTTP(w, r)
 	}
 }
 
 func (x *Crossing) end() {
-	x.running.Lock()
-	defer x.running.Unlock()
 	x.mu.Lock()
-	defer x.mu.Unlock()
 	x.chain = nil
+	x.mu.Unlock()
+	x.running.Wait()
 }
 
 // Value implements context.Context.
