@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/weir/weir/ratelimit"
 )
@@ -53,13 +54,17 @@ type limitSeries struct {
 	name      string
 	decisions decisions
 	refusals  *table[ratelimit.Limit, *refusalSeries]
+	latest    atomic.Pointer[refusalSeries] // a flood is all one limit, which is slow to hash
 	delays    func() Counter
 	store     storeSeries
 	shares    Family[Counter]
 }
 
 // refusalSeries counts the refusals of one limit, by locked_out and shadow.
-type refusalSeries [2][2]func() Counter
+type refusalSeries struct {
+	limit  ratelimit.Limit // zero for "other"
+	counts [2][2]func() Counter
+}
 
 // refuser returns what refused, under the name that the client is told.
 func refuser(e *ratelimit.Event) ratelimit.Limit {
@@ -80,10 +85,10 @@ func (m *Observer) initLimits() {
 	m.limits = byName(func(name string) *limitSeries {
 		s := &limitSeries{name: name, delays: onUse(delays, name), store: m.store.of("ratelimit", name), shares: shares}
 		s.decisions.init(decided, name)
-		s.refusals = newTable(maxLimits, ratelimit.Limit.Label, func(limit string) *refusalSeries {
-			r := new(refusalSeries)
+		s.refusals = newTable(maxLimits, ratelimit.Limit.Label, func(key ratelimit.Limit, limit string) *refusalSeries {
+			r := &refusalSeries{limit: key}
 			for i, locked := range []string{"false", "true"} {
-				r[i] = [...]func() Counter{onUse(refused, name, limit, locked, "false"), onUse(refused, name, limit, locked, "true")}
+				r.counts[i] = [...]func() Counter{onUse(refused, name, limit, locked, "false"), onUse(refused, name, limit, locked, "true")}
 			}
 			return r
 		})
@@ -97,7 +102,12 @@ func (m *Observer) ObserveLimit(_ context.Context, e ratelimit.Event) {
 	s.decisions.count(e.Outcome, e.Shadow, e.Degraded)
 	switch e.Outcome {
 	case ratelimit.OutcomeRefused:
-		s.refusals.get(refuser(&e))[bit(e.Locked)][bit(e.Shadow)]().Inc()
+		series := s.latest.Load()
+		if limit := refuser(&e); series == nil || series.limit != limit {
+			series = s.refusals.get(limit)
+			s.latest.Store(series)
+		}
+		series.counts[bit(e.Locked)][bit(e.Shadow)]().Inc()
 	case ratelimit.OutcomeDelayed:
 		s.delays().Inc()
 	}

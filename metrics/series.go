@@ -21,22 +21,22 @@ type table[K comparable, S any] struct {
 	label func(K) string
 	// create makes a label's series, at zero. Without that, increase() would miss
 	// the first of a rare event, which is the one to alert on.
-	create func(label string) S
+	create func(key K, label string) S
 
 	known    atomic.Pointer[map[K]S] // replaced, never changed
 	mu       sync.Mutex              // held to replace it
 	overflow func() S
 }
 
-func newTable[K comparable, S any](most int, label func(K) string, create func(string) S) *table[K, S] {
-	t := &table[K, S]{max: most, label: label, create: create, overflow: sync.OnceValue(func() S { return create(other) })}
+func newTable[K comparable, S any](most int, label func(K) string, create func(K, string) S) *table[K, S] {
+	t := &table[K, S]{max: most, label: label, create: create, overflow: sync.OnceValue(func() S { return create(*new(K), other) })}
 	t.known.Store(&map[K]S{})
 	return t
 }
 
 // byName is a table of the names that a program gave.
 func byName[S any](create func(label string) S) *table[string, S] {
-	return newTable(maxNames, strings.Clone, create)
+	return newTable(maxNames, strings.Clone, func(_, label string) S { return create(label) })
 }
 
 func (t *table[K, S]) get(key K) S {
@@ -57,7 +57,7 @@ func (t *table[K, S]) add(key K) bool {
 	if _, ok := known[key]; ok || len(known) >= t.max {
 		return ok
 	}
-	known[key] = t.create(validLabel(t.label(key)))
+	known[key] = t.create(key, validLabel(t.label(key)))
 	t.known.Store(&known)
 	return true
 }
