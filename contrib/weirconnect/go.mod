@@ -1,0 +1,18 @@
+module github.com/weir/weir/contrib/weirconnect
+
+go 1.26.0
+
+replace github.com/weir/weir => ../..
+
+require (
+	connectrpc.com/connect v1.21.1
+	github.com/weir/weir v0.0.0-20261231050931-754a26c37d07
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260921155816-b14227669459
+	google.golang.org/protobuf v1.36.12
+)
+
+require (
+	github.com/dunglas/httpsfv v1.1.2 // indirect
+	github.com/go-chi/chi/v5 v5.5.0 // indirect
+	golang.org/x/sync v0.25.0 // indirect
+)
