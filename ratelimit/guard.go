@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/internal/circuit"
 	"github.com/weir/weir/internal/expiring"
+	"github.com/weir/weir/internal/throttle"
 	"github.com/weir/weir/store"
 )
 
@@ -51,9 +52,9 @@ type guard struct {
 	// probe makes a call for key that changes nothing. It is nil where no caller can leave.
 	probe func(ctx context.Context, key string)
 
-	warnedAt    atomic.Int64 // the epoch minute of the last line about a single call
-	anyTroubled atomic.Bool  // written under mu
-	mu          sync.Mutex   // also guards the fields of each shard
+	warning     throttle.Line // about a single call
+	anyTroubled atomic.Bool   // written under mu
+	mu          sync.Mutex    // also guards the fields of each shard
 	troubled    expiring.Map[string, *shard]
 	recoveredAt time.Time
 }
@@ -208,7 +209,7 @@ func (g *guard) record(ctx context.Context, key string, s *shard, ticket circuit
 // warn reports the failure of one call that says nothing of its shard, in the log at most once a minute.
 func (g *guard) warn(ctx context.Context, c *storeCall, message string, err error) {
 	c.err = err
-	if now := time.Now().Unix() / 60; g.warnedAt.Swap(now) != now {
+	if g.warning.Due(time.Minute) {
 		g.log.WarnContext(ctx, message, "name", g.name, "error", err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/refusal"
+	"github.com/weir/weir/internal/throttle"
 	"github.com/weir/weir/ratelimit"
 )
 
@@ -49,8 +50,8 @@ type Gate struct {
 	ReportsCost bool // the handler may call ReportCost
 	Refusals    []ratelimit.RefusalHook
 
-	loggedAt atomic.Int64 // the epoch second of the last line
-	bodies   [64]atomic.Pointer[body]
+	line   throttle.Line
+	bodies [64]atomic.Pointer[body]
 }
 
 // Serve calls next if every charge passes, and otherwise refuses the request. The

@@ -151,7 +151,7 @@ func (g *Gate) public(ctx context.Context, err error) *refusal.Error {
 
 // report logs at most one line a second, since clients set the pace.
 func (g *Gate) report(ctx context.Context, message string, err error) {
-	if now := time.Now().Unix(); g.loggedAt.Swap(now) != now {
+	if g.line.Due(time.Second) {
 		cmp.Or(g.Log, slog.Default()).ErrorContext(ctx, message, "name", g.Name, "error", err)
 	}
 }
