@@ -38,11 +38,13 @@ type RateLimitConfig struct {
 	CountStatus func(status int) bool
 
 	// HandlerReportsCost lets the handler replace the charge by calling
-	// [ReportCost], which overrides CountStatus. False ignores those calls.
+	// [ReportCost], which overrides CountStatus. Under either, the headers show the
+	// first charge, and a PerRequest limit keeps it. False ignores those calls.
 	HandlerReportsCost bool
 
 	// MaxWait delays a request for up to this long instead of refusing it. One
-	// that would need longer is refused at once. Zero means no delay.
+	// that would need longer is refused at once. The wait uses up the server's
+	// WriteTimeout. Zero means no delay.
 	MaxWait time.Duration
 
 	// Shadow counts requests and tells the limiter's hooks, but never refuses or
@@ -96,12 +98,18 @@ func LimitByIP(limits ...ratelimit.Limit) func(http.Handler) http.Handler {
 }
 
 // RateLimit asks limiter about each request, and tells the client what is left.
-// A refusal is 429 with the code "rate_limited" and a Retry-After.
+// A refusal is 429 with the code "rate_limited" and a Retry-After. Where no wait
+// can help, as at a count of 0 or for "cost_too_high", it has X-Should-Retry: false
+// instead. A request whose limits could not be checked gets 503, "limit_unavailable",
+// or 504 if its own deadline passed. An [*Error] from LimitsFor is sent as it is.
 //
-// Wrappers can be stacked: the client sees the tightest limit, and on a 429 the
-// one that refused. A request that an inner wrapper refuses has still been
-// charged by the outer ones, unless it found no slot at a [Concurrency]. To
-// charge several keys all or none, use Also.
+// In the IETF fields, a limit with no Name goes by the limiter's, followed by its
+// position if there are several.
+//
+// Wrappers can be stacked, best with the same Headers: the client sees the tightest
+// limit, and on a 429 the one that refused. A request that an inner wrapper refuses
+// has still been charged by the outer ones, unless it found no slot at a
+// [Concurrency]. To charge several keys all or none, use Also.
 //
 // RateLimit panics if a Limiter is nil or MaxWait is negative.
 func RateLimit(limiter *ratelimit.Limiter, cfg RateLimitConfig) func(http.Handler) http.Handler {

@@ -3,11 +3,13 @@ package middleware_test
 import (
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
+	"os"
 	"time"
 
 	"github.com/go-chi/chi/v5"
@@ -59,6 +61,30 @@ func ExampleRateLimit() {
 	// Output:
 	// 400 []
 	// 200 [9]
+}
+
+func ExampleRateLimit_logRefusals() {
+	limiter, err := ratelimit.New(ratelimit.Config{Name: "api", Limits: []ratelimit.Limit{{Name: "suspended", Period: time.Hour}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key != "msg" && a.Key != "key" && a.Key != "limit" {
+			return slog.Attr{}
+		}
+		return a
+	}}))
+	limit := middleware.RateLimit(limiter, middleware.RateLimitConfig{
+		Key:          middleware.ByHeader("X-API-Key"),
+		RefusalHooks: []ratelimit.RefusalHook{ratelimit.LogRefusals(logger)},
+	})
+
+	req := httptest.NewRequest(http.MethodGet, "/", nil)
+	req.Header.Set("X-API-Key", "sk_live_0123456789")
+	printLimited(limit(http.NotFoundHandler()), req)
+	// Output:
+	// msg="ratelimit: refused" key=sk…89 limit=suspended
+	// 429 [0]
 }
 
 func ExampleByIP() {

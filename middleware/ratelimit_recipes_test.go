@@ -73,27 +73,11 @@ func TestRecipePlans(t *testing.T) {
 	})
 }
 
-// quotaUntil returns a quota of count that resets at end.
-func quotaUntil(count int64, end time.Time) ratelimit.Limit {
-	// Windows count from the Unix epoch, so the 100th one of this length ends at end.
-	period := time.Duration(end.Unix()) * time.Second / 100
-	return ratelimit.Limit{Name: "monthly", Count: count, Period: period, Algorithm: ratelimit.FixedWindow}
-}
-
-func TestRecipeBillingMonth(t *testing.T) {
+func TestAMonthlyQuotaNamesItsRenewalExactly(t *testing.T) {
 	onRecipeStores(t, func(t *testing.T, st store.Limiter) {
-		renewsAt := func(context.Context, string) (time.Time, error) { // on the 17th of each month
-			now := time.Now().UTC().AddDate(0, 0, -16)
-			return time.Date(now.Year(), now.Month()+1, 17, 0, 0, 0, 0, time.UTC), nil
-		}
-
 		limiter, err := ratelimit.New(ratelimit.Config{Name: "quota", Store: st,
-			LimitsFor: func(ctx context.Context, account string) ([]ratelimit.Limit, error) {
-				end, err := renewsAt(ctx, account)
-				return []ratelimit.Limit{quotaUntil(2, end)}, err
-			},
+			LimitsFor: func(context.Context, string) ([]ratelimit.Limit, error) { return ratelimit.ParseLimits("2/month day=17") },
 		})
-
 		h, elapsed := wrapperByAccount(t, limiter, err), 0
 		for _, days := range []int{16, 31, 29, 31} { // to 17 January 2000, and then whole months
 			elapsed += days * 86400

@@ -19,7 +19,8 @@ var errCapUnavailable = errors.New("ratelimit: no slot can be had: the store is 
 
 // Wait blocks until it has one of key's slots, or ctx ends: the context is what
 // bounds the wait. On one replica, callers with the same key pass in order of
-// arrival; Acquire does not queue behind them.
+// arrival; Acquire does not queue behind them. A slot freed on this replica wakes
+// the next at once, and one freed elsewhere is found within 100 ms.
 //
 // The error is nil only with a slot. [ErrQueueFull], and context.DeadlineExceeded
 // after a wait, come beside a refusal. So does an error at once where waiting cannot

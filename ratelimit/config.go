@@ -30,12 +30,13 @@ type Config struct {
 	Limits []Limit
 
 	// LimitsFor gives one key's limits, for plans and tiers. It is called for each
-	// decision, so it should be quick. An error, an empty list or an invalid limit
-	// makes the call fail with ErrNoLimits, and never admits.
+	// decision, with the request's context, so an upgrade applies at once and it
+	// should be quick. An error, an empty list or an invalid limit makes the call
+	// fail with ErrNoLimits, and never admits.
 	LimitsFor func(ctx context.Context, key string) ([]Limit, error)
 
 	// Timeout is how long the store may be silent before a call has failed. Zero
-	// means the store's own default, such as 200 ms for Redis, or else 50 ms.
+	// means the store's own default, 200 ms for Redis and PostgreSQL, or else 50 ms.
 	Timeout time.Duration
 
 	// OnOutage decides when the store fails or times out. Zero means OutageLocal.

@@ -12,15 +12,18 @@
 //		// Refuse; d.RetryAfter says for how long.
 //	}
 //
-// [Limiter.Wait] blocks instead of refusing. [Limiter.Settle] corrects a charge
-// once its true cost is known. A [Cap] limits how many run at once, not how often.
+// [AllowAll] charges several keys, all or none. [Limiter.Usage] reports what a key
+// has used, and [Limiter.Block] refuses one. [Limiter.Wait] blocks instead of
+// refusing. [Limiter.Settle] corrects a charge once its true cost is known. A [Cap]
+// limits how many run at once, not how often.
 //
 // # Stores and outages
 //
-// With no Store, a Limiter counts in this process. With a redisstore, all
+// With no Store, a Limiter counts in this process. With a shared one, all
 // replicas that use the same Name share each key's allowance.
 //
-// A store call takes at most Config.Timeout. If it fails, Config.OnOutage decides
-// and the Decision is marked Degraded. After three failures in a row, calls skip
-// the store, apart from a probe every 250 ms, until one succeeds.
+// If the store fails, or is silent for Config.Timeout, Config.OnOutage decides and
+// the Decision is marked Degraded. After three failures in a row, calls skip the
+// store, apart from a probe every 250 ms, until one succeeds. A store that is only
+// busy is never guessed for: the Decision is a refusal, and Unavailable.
 package ratelimit

@@ -72,3 +72,21 @@ func ExampleLimiter_Wait() {
 	// true false
 	// false true
 }
+
+// A user who is being refused takes nothing from the organisation.
+func ExampleAllowAll() {
+	ctx := context.Background()
+	orgs, _ := ratelimit.New(ratelimit.Config{Limits: []ratelimit.Limit{ratelimit.PerMonth(1000)}})
+	users, _ := ratelimit.New(ratelimit.Config{Limits: []ratelimit.Limit{ratelimit.PerHour(2)}})
+	for range 3 {
+		ds, err := ratelimit.AllowAll(ctx, ratelimit.Charge{Limiter: orgs, Key: "acme"}, ratelimit.Charge{Limiter: users, Key: "alice"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(ds[0].Allowed, ds[0].Remaining, ds[1].Remaining)
+	}
+	// Output:
+	// true 999 1
+	// true 998 0
+	// false 998 0
+}
