@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -197,7 +198,7 @@ func TestCapShutdownReportsSlotsThatItCouldNotReturn(t *testing.T) {
 func TestSlotInUseSurvivesARedisRestart(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	cfg := ratelimit.CapConfig{Store: redisSlots(t, server.Addr), Max: 1, Timeout: time.Minute}
+	cfg := ratelimit.CapConfig{Store: overRedis(t, server.Client(t)), Max: 1, Timeout: time.Minute}
 	wantSlot(t, capWith(t, cfg), "k", true, false)
 	if err := server.Restart(); err != nil {
 		t.Fatal(err)
@@ -207,6 +208,65 @@ func TestSlotInUseSurvivesARedisRestart(t *testing.T) {
 			t.Fatal("the slot was never counted again")
 		}
 	}
-	cfg.Store = redisSlots(t, server.Addr)
+	cfg.Store = overRedis(t, server.Client(t))
 	wantSlot(t, capWith(t, cfg), "k", false, false)
+}
+
+func TestALostReleaseIsRepeatedAsSoonAsTheStoreAnswers(t *testing.T) {
+	for name, f := range map[string]fault{"frozen": frozen, "down": failing(store.ErrNotApplied), "busy": failing(store.ErrBusy)} {
+		for _, stall := range []time.Duration{250 * time.Millisecond, 2 * time.Second} {
+			synctest.Test(t, func(t *testing.T) {
+				st := newLink(1)
+				c := capWith(t, ratelimit.CapConfig{Store: st, Max: 1})
+				var slots []ratelimit.Slot
+				for i := range 20 {
+					slots = append(slots, wantSlot(t, c, fmt.Sprint(i), true, false))
+				}
+				thawed, thaw := context.WithTimeout(t.Context(), stall)
+				defer thaw()
+				st.fail(func(ctx context.Context, key string, writes bool) error {
+					if thawed.Err() != nil {
+						return nil
+					}
+					call, cancel := context.WithCancel(ctx)
+					defer cancel()
+					defer context.AfterFunc(thawed, cancel)()
+					return f(call, key, writes)
+				})
+				for _, slot := range slots {
+					go slot.Release()
+				}
+				if time.Sleep(stall + 450*time.Millisecond); st.SlotStats().Slots != 0 {
+					t.Errorf("%s for %v: %d slots are still held", name, stall, st.SlotStats().Slots)
+				}
+			})
+		}
+	}
+}
+
+func TestThousandsOfHeldSlotsOutlastABusyStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var troubles atomic.Int64
+		st := newLink(1)
+		c := capWith(t, ratelimit.CapConfig{Store: st, Max: 1, Hooks: []ratelimit.CapHook{func(_ context.Context, e ratelimit.CapEvent) {
+			if e.Outcome == ratelimit.OutcomeLapsed || e.Degraded {
+				troubles.Add(1)
+			}
+		}}})
+		for i := range 6000 {
+			wantSlot(t, c, fmt.Sprint(i), true, false)
+		}
+		st.fail(failing(store.ErrBusy))
+		time.Sleep(2 * time.Second) // over the first renewals
+		st.fail(nil)
+		wantSlot(t, c, "newcomer", true, false)
+		time.Sleep(3 * time.Second)
+		other := capWith(t, ratelimit.CapConfig{Store: st.Store, Max: 1})
+		for i := range 6000 {
+			wantSlot(t, other, fmt.Sprint(i), false, false)
+		}
+		if troubles.Load() != 0 {
+			t.Errorf("%d slots lapsed or were degraded", troubles.Load())
+		}
+	})
 }

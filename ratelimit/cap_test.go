@@ -124,7 +124,7 @@ func TestSlotIsRenewedWhileHeldAndComesBackAfterItsReplicaDies(t *testing.T) {
 }
 
 func TestCapOfFiveOverFourReplicasNeverHasSixInFlight(t *testing.T) {
-	test := func(t *testing.T, replica func() store.Slots) {
+	test := func(t *testing.T, replica func() backEnd) {
 		var inFlight, full atomic.Int64
 		var wg sync.WaitGroup
 		filled := make(chan struct{})
@@ -156,20 +156,7 @@ func TestCapOfFiveOverFourReplicasNeverHasSixInFlight(t *testing.T) {
 		}
 		wg.Wait()
 	}
-	onSlotStores(t, func(t *testing.T, s store.Slots) { test(t, func() store.Slots { return s }) })
-	t.Run("redis", func(t *testing.T) {
-		server := redistest.Start(t)
-		test(t, func() store.Slots { return redisSlots(t, server.Addr) })
-	})
-}
-
-func redisSlots(t *testing.T, addr string) store.Slots {
-	s, err := redisstore.New(redistest.Client(t, addr), redisstore.Config{Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = s.Close() })
-	return s
+	onEveryStore(t, test)
 }
 
 func TestCapWaitersPassInOrderAsSlotsAreFreed(t *testing.T) {
@@ -278,4 +265,28 @@ func TestNewCapNamesTheFieldAtFault(t *testing.T) {
 			t.Errorf("NewCap(%+v) = %v, want an error with CapConfig.%s", cfg, err, field)
 		}
 	}
+}
+
+func TestCapUsageCountsAllReplicasAndTakesNoSlot(t *testing.T) {
+	test := func(t *testing.T, a, b *ratelimit.Cap) {
+		slot := wantSlot(t, a, "k", true, false)
+		wantSlot(t, b, "k", true, false)
+		for _, want := range []int{2, 1} {
+			if held, most, err := b.Usage(t.Context(), "k"); held != want || most != 3 || err != nil {
+				t.Errorf("Usage = %d, %d, %v; want %d of 3", held, most, err, want)
+			}
+			slot.Release()
+		}
+		if held, _, err := b.Usage(t.Context(), "unseen"); held != 0 || err != nil {
+			t.Errorf("an unseen key holds %d, %v", held, err)
+		}
+	}
+	alone := capWith(t, ratelimit.CapConfig{Max: 3})
+	test(t, alone, alone)
+	onEveryStore(t, func(t *testing.T, connect func() backEnd) {
+		replica := func() *ratelimit.Cap {
+			return capWith(t, ratelimit.CapConfig{Store: connect(), Max: 3, Timeout: time.Minute})
+		}
+		test(t, replica(), replica())
+	})
 }

@@ -237,3 +237,42 @@ func TestADecisionInMemoryAllocatesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusalNamesALimitThatRefused(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, connect func() backEnd) {
+		const requests, tokens = "60/day per_request name=requests", "5000/week name=tokens"
+		for i, limits := range []string{requests + ";" + tokens, tokens + ";" + requests} {
+			var last ratelimit.Event
+			l := build(t, ratelimit.Config{Name: fmt.Sprint(i), Store: connect(), Limits: parse(t, limits), Timeout: time.Minute,
+				Hooks: []ratelimit.Hook{func(_ context.Context, e ratelimit.Event) { last = e }}})
+			spend(t, l, "key", 4500, true, 59)
+			if limit, _ := spend(t, l, "key", 900, false, 500).Limit(); limit.Name != "tokens" || last.Limit != limit {
+				t.Errorf("%s: the decision blames %v and the event %v", limits, limit, last.Limit)
+			}
+		}
+	})
+}
+
+func TestAnInvalidLimitIsATypedError(t *testing.T) {
+	bad := []ratelimit.Limit{ratelimit.PerSecond(1), {Count: 5, Period: time.Hour, Burst: -1}}
+	_, fromNew := ratelimit.New(ratelimit.Config{Limits: bad})
+	_, fromCall := (&ratelimit.Charge{Limiter: named(t, "api", nil, "1/s"), Limits: bad}).Allow(t.Context())
+	for _, err := range []error{fromNew, fromCall, ratelimit.CheckLimits(memstore.New(memstore.Config{}), bad)} {
+		if e, ok := errors.AsType[*ratelimit.LimitError](err); !ok || e.Limit != bad[1].String() || e.Err.Error() != "the burst is negative" {
+			t.Errorf("got %v, want a LimitError with the limit and the cause apart", err)
+		}
+	}
+}
+
+func TestAChargeCanBeTriedUnderOtherLimitsAndSpendNothing(t *testing.T) {
+	l := named(t, "api", nil, "1/s")
+	c := ratelimit.Charge{Limiter: l, Key: "key", Cost: 6, Limits: parse(t, "10/day")}
+	for _, want := range []bool{true, false} {
+		for _, decide := range []func(context.Context) (ratelimit.Decision, error){c.Peek, c.Peek, c.Allow} {
+			if d, err := decide(t.Context()); err != nil || d.Allowed != want {
+				t.Errorf("got %v, %v; want Allowed %t", d, err, want)
+			}
+		}
+	}
+	wantUsed(t, l, "key", 0)
+}

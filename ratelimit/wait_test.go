@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -136,4 +137,26 @@ func TestWaitRefusesACountOfZeroAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		startWait(t.Context(), newLimiter(t, ratelimit.Config{}, ratelimit.PerSecond(0)), 1, 0)().expect(t, ratelimit.ErrCostTooHigh, 0)
 	})
+}
+
+func TestAnUpgradeReachesNewcomersAndThoseWhoWait(t *testing.T) {
+	for _, upgrade := range []string{"unlimited", "100/hour", "5/s"} {
+		for _, newcomer := range []bool{true, false} {
+			inVirtualTime(t, func(t *testing.T, st store.Limiter) {
+				var plan atomic.Value
+				plan.Store("1/hour fixed_window")
+				l := newLimiter(t, ratelimit.Config{Store: st, LimitsFor: func(context.Context, string) ([]ratelimit.Limit, error) {
+					return ratelimit.ParseLimits(plan.Load().(string))
+				}})
+				spend(t, l, "key", 1, true, 0)
+				first, second := startWait(t.Context(), l, 1, 0), startWait(t.Context(), l, 1, 0)
+				if plan.Store(upgrade); newcomer {
+					startWait(t.Context(), l, 1, time.Minute)().expect(t, nil, 0)
+				}
+				if a, b := first(), second(); a.err != nil || b.err != nil || max(a.after, b.after) > time.Second {
+					t.Errorf("under %s, the waiters got %+v and %+v; want both to pass within a second", upgrade, a, b)
+				}
+			})
+		}
+	}
 }
