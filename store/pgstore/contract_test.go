@@ -9,6 +9,9 @@ import (
 	"github.com/weir/weir/store/storetest"
 )
 
+// execMode is what PgBouncer needs before version 1.21.
+const execMode = "default_query_exec_mode=exec"
+
 // stoppedClock stops db's clock, and returns the function that moves it.
 func stoppedClock(t *testing.T, db pgtest.Database) (advance func(time.Duration)) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -22,7 +25,10 @@ func stoppedClock(t *testing.T, db pgtest.Database) (advance func(time.Duration)
 func TestTheContractsHoldHoweverThePoolConnects(t *testing.T) {
 	for name, reach := range map[string]func(*testing.T, pgtest.Database) pgtest.Database{
 		"directly":          func(_ *testing.T, db pgtest.Database) pgtest.Database { return db },
-		"through PgBouncer": func(t *testing.T, db pgtest.Database) pgtest.Database { return db.Bouncer(t) },
+		"through PgBouncer": func(t *testing.T, db pgtest.Database) pgtest.Database { return db.Bouncer(t).With(execMode) },
+		"through PgBouncer, with descriptions cached": func(t *testing.T, db pgtest.Database) pgtest.Database {
+			return db.Bouncer(t).With("default_query_exec_mode=cache_describe")
+		},
 		"by the simple protocol, serializable": func(_ *testing.T, db pgtest.Database) pgtest.Database {
 			return db.With("default_query_exec_mode=simple_protocol&default_transaction_isolation=serializable")
 		},

@@ -43,19 +43,15 @@ const (
 	mostSlack  = time.Hour
 )
 
-// A counterKey names a row of weir_counters: a letter for its kind, and a digest.
-type counterKey [1 + 18]byte
-
-// keyOf digests a namespace and a key, each behind its length.
-func keyOf(kind byte, name, key string) (k counterKey) {
+// keyOf names a row of weir_counters: a letter for its kind, and 18 bytes of the
+// digest of a namespace and a key, each behind its length.
+func keyOf(kind byte, name, key string) string {
 	text := make([]byte, 0, 256)
 	for _, part := range [...]string{name, key} {
 		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
 	}
 	sum := sha256.Sum256(text)
-	k[0] = kind
-	copy(k[1:], sum[:])
-	return k
+	return string(append(append(text[:0], kind), sum[:18]...))
 }
 
 // A codec stores a state of type S, whose zero value is a key never seen.
@@ -75,7 +71,7 @@ type counters[S any] struct {
 // A counterCall is one atomic step on some keys.
 type counterCall[S any] struct {
 	batch.Call
-	keys []counterKey
+	keys []string
 	// step gets each key's state. If the transaction is tried again, so is step.
 	step func(states []*S, now int64)
 	// overwrites says that step does not read the states, which may then be damaged.
@@ -88,10 +84,9 @@ type counterRow[S any] struct {
 	unreadable bool
 }
 
-func newCounters[S any](s *Store, codec codec[S]) *counters[S] {
-	c := &counters[S]{store: s, codec: codec}
-	c.lane = batch.NewLane(s.db.shard, batch.Config[*counterCall[S]]{Send: c.send, Senders: 1, MaxJobs: maxBatchCounters})
-	return c
+func (c *counters[S]) open(s *Store, codec codec[S], send func([]*counterCall[S]) batch.Trip) {
+	c.store, c.codec = s, codec
+	c.lane = batch.NewLane(s.db.shard, batch.Config[*counterCall[S]]{Send: send, Senders: 1, MaxJobs: maxBatchCounters})
 }
 
 func (c *counters[S]) do(ctx context.Context, timeout time.Duration, call *counterCall[S]) error {
@@ -102,8 +97,8 @@ func (c *counters[S]) do(ctx context.Context, timeout time.Duration, call *count
 }
 
 // stepOn returns a call on one key.
-func stepOn[S any](key counterKey, step func(state *S, now int64)) *counterCall[S] {
-	return &counterCall[S]{keys: []counterKey{key}, step: func(states []*S, now int64) { step(states[0], now) }}
+func stepOn[S any](key string, step func(state *S, now int64)) *counterCall[S] {
+	return &counterCall[S]{keys: []string{key}, step: func(states []*S, now int64) { step(states[0], now) }}
 }
 
 func (c *counters[S]) send(calls []*counterCall[S]) batch.Trip {
@@ -136,24 +131,24 @@ func (c *counters[S]) send(calls []*counterCall[S]) batch.Trip {
 	return trip
 }
 
-func (c *counters[S]) lock(ses *session, calls []*counterCall[S]) (map[counterKey]*counterRow[S], time.Time, error) {
-	rows := map[counterKey]*counterRow[S]{}
+func (c *counters[S]) lock(ses *session, calls []*counterCall[S]) (map[string]*counterRow[S], time.Time, error) {
+	rows := map[string]*counterRow[S]{}
 	var keys [][]byte
 	for _, call := range calls {
-		for i, key := range call.keys {
+		for _, key := range call.keys {
 			if rows[key] == nil {
-				rows[key], keys = &counterRow[S]{}, append(keys, call.keys[i][:])
+				rows[key], keys = &counterRow[S]{}, append(keys, []byte(key))
 			}
 		}
 	}
 	var now, keepUntil time.Time
 	var key, stored []byte
-	b := ses.begin()
+	b := ses.begin(asUserWants)
 	b.Queue(c.store.sql.lockCounters, keys)
 	b.Queue(c.store.sql.readCounters, keys).Query(func(from pgx.Rows) error {
 		_, err := pgx.ForEachRow(from, []any{&key, &keepUntil, &stored}, func() error {
 			state, err := c.codec.parse(stored)
-			*rows[counterKey(key)] = counterRow[S]{state: state, keepUntil: keepUntil, unreadable: err != nil}
+			*rows[string(key)] = counterRow[S]{state: state, keepUntil: keepUntil, unreadable: err != nil}
 			return nil
 		})
 		return err
@@ -163,7 +158,7 @@ func (c *counters[S]) lock(ses *session, calls []*counterCall[S]) (map[counterKe
 	return rows, now, err
 }
 
-func (c *counters[S]) save(ses *session, rows map[counterKey]*counterRow[S], now time.Time) error {
+func (c *counters[S]) save(ses *session, rows map[string]*counterRow[S], now time.Time) error {
 	var keys, states [][]byte
 	var keepUntil []time.Time
 	for key, row := range rows {
@@ -176,7 +171,7 @@ func (c *counters[S]) save(ses *session, rows map[counterKey]*counterRow[S], now
 		} else if until.After(row.keepUntil) {
 			row.keepUntil = until.Add(min(max(until.Sub(now), leastSlack), mostSlack))
 		}
-		keys, keepUntil, states = append(keys, key[:]), append(keepUntil, row.keepUntil), append(states, stored)
+		keys, keepUntil, states = append(keys, []byte(key)), append(keepUntil, row.keepUntil), append(states, stored)
 	}
 	var b pgx.Batch
 	if ses.committing = len(keys) > 0; ses.committing {

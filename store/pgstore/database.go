@@ -37,6 +37,7 @@ const (
 // is that of no claim, which lets the janitor end the transaction if it hangs.
 const preludeSQL = `
 SELECT set_config('idle_in_transaction_session_timeout', $1::text, true),
+	set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', $2::text), true),
 	set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
 	set_config('enable_seqscan', 'off', true), set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
 	pg_advisory_xact_lock_shared('@weir_records'::regclass::oid::bigint << 32),
@@ -45,6 +46,7 @@ SELECT set_config('idle_in_transaction_session_timeout', $1::text, true),
 
 var (
 	errClosed  = errors.New("the store is closed")
+	errSilent  = fmt.Errorf("the database did not answer: %w", context.DeadlineExceeded)
 	errVersion = fmt.Errorf("the table weir_schema does not hold version %d; call Migrate, or upgrade Weir if it holds a later one", SchemaVersion)
 )
 
@@ -60,7 +62,7 @@ type database struct {
 
 	era     atomic.Pointer[era]
 	dialAt  atomic.Int64 // no dial before this Unix time, in nanoseconds
-	stalled atomic.Bool  // the last trip to end did so by tripTimeout
+	stalled atomic.Bool  // a trip has met tripTimeout, and none has come to its commit since
 }
 
 // An era ends when the connections made in it are taken for dead.
@@ -103,10 +105,10 @@ func (d *database) qualify(sql string) string {
 	return strings.ReplaceAll(sql, "@weir_", d.prefix+"weir_")
 }
 
-// close gives up waiting when ctx ends: pgx takes 15 s over a connection that hangs.
-func (d *database) close(ctx context.Context) {
+// close does not wait for long, since pgx takes 15 s over a connection that hangs.
+func (d *database) close() {
 	d.end()
-	ctx, closed := context.WithCancel(ctx)
+	ctx, closed := context.WithTimeout(context.Background(), closeTimeout)
 	go func() { d.pool.Close(); closed() }()
 	<-ctx.Done()
 }
@@ -122,11 +124,17 @@ type session struct {
 	repeatable bool // all the same, it does no harm to try again
 }
 
+// What synchronous_commit is to be where the user has turned it off.
+const (
+	durable     = "on" // a claim that a crash could lose would let its work run twice
+	asUserWants = "off"
+)
+
 // begin returns a batch that starts a transaction.
-func (s *session) begin() *pgx.Batch {
+func (s *session) begin(durability string) *pgx.Batch {
 	b := &pgx.Batch{}
 	b.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
-	b.Queue(s.db.prelude, strconv.FormatInt(s.idle.Milliseconds(), 10)).Query(asserting(errVersion))
+	b.Queue(s.db.prelude, strconv.FormatInt(s.idle.Milliseconds(), 10), durability).Query(asserting(errVersion))
 	return b
 }
 
@@ -142,13 +150,15 @@ func (s *session) send(b *pgx.Batch) error {
 // trip runs f, and again on a new connection if its own has died and that is safe.
 // The error wraps store.ErrNotApplied unless a COMMIT may have taken effect.
 func (d *database) trip(f func(*session) error) (batch.Trip, error) {
-	ctx, cancel := context.WithTimeout(d.life, tripTimeout)
+	ctx, cancel := whileRunning(d.life, tripTimeout)
 	defer cancel()
 	idle, retried, inDoubt := idleLimit, false, false
 	for {
 		s := session{db: d, ctx: ctx, idle: idle}
 		died, err := d.try(&s, f)
-		d.stalled.Store(err != nil && ctx.Err() != nil)
+		if timedOut := err != nil && ctx.Err() != nil; timedOut || s.committing {
+			d.stalled.Store(timedOut)
+		}
 		slow := sqlState(err) == idleTooLong // of this process, so nothing was committed
 		inDoubt = inDoubt || s.committing && !slow && !refused(err)
 		switch {
@@ -179,8 +189,18 @@ func (d *database) try(s *session, f func(*session) error) (died bool, err error
 	if err = f(s); err != nil && !s.conn.IsClosed() {
 		_, _ = s.conn.Exec(s.ctx, `ROLLBACK`) // failing that, the pool closes the connection
 	}
-	if died = err != nil && (s.conn.IsClosed() || ctx.Err() != nil); died && sqlState(err) != idleTooLong {
+	if err == nil {
+		return false, nil
+	}
+	if sqlState(err) == readOnly { // after a failover, a new connection may reach the new primary
+		d.dialAt.Store(time.Now().Add(dialPause).UnixNano())
+		died = true
+	}
+	if died = died || s.conn.IsClosed() || ctx.Err() != nil; died && sqlState(err) != idleTooLong {
 		d.pool.Reset() // the others have most likely died with it
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errSilent
 	}
 	return died, err
 }
@@ -202,7 +222,7 @@ func (d *database) acquire(ctx context.Context) (*pgxpool.Conn, error) {
 // probe tells a database that is down from a trip that waits for the disk, or for
 // another replica's rows. One that can answer but finishes no trip is down too.
 func (d *database) probe(answered func()) {
-	ctx, cancel := context.WithTimeout(d.life, probeTimeout)
+	ctx, cancel := whileRunning(d.life, probeTimeout)
 	defer cancel()
 	conn, err := d.acquire(ctx)
 	if err != nil {
@@ -215,6 +235,20 @@ func (d *database) probe(answered func()) {
 	} else if conn.Conn().IsClosed() {
 		d.newEra()
 	}
+}
+
+// whileRunning is context.WithTimeout, but a pause of this process, however long,
+// uses up only a part of d. The reply may have been waiting since the pause began.
+func whileRunning(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	const parts = 5
+	ctx, cancel := context.WithCancel(ctx)
+	first := time.AfterFunc(d/parts, func() {
+		for range parts - 1 {
+			pause(ctx, d/parts)
+		}
+		cancel()
+	})
+	return ctx, func() { first.Stop(); cancel() }
 }
 
 // pause reports whether ctx is still alive after d.

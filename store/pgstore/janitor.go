@@ -108,7 +108,7 @@ func (j *janitor) run() {
 func (j *janitor) round() time.Duration {
 	var reaped, soonest, swept int64
 	_, err := j.db.trip(func(s *session) error {
-		b := s.begin()
+		b := s.begin(asUserWants)
 		b.Queue(j.db.qualify(reapSQL), tripTimeout.Microseconds()).QueryRow(func(row pgx.Row) error { return row.Scan(&reaped, &soonest) })
 		for _, sql := range []string{sweepRecordsSQL, sweepCountersSQL} {
 			b.Queue(j.db.qualify(sql), sweepBatch).Exec(func(tag pgconn.CommandTag) error {

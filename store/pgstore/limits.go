@@ -28,14 +28,18 @@ var bookCodec = codec[quota.Book]{
 	},
 }
 
-func limitKey(name, key string) counterKey { return keyOf('l', name, key) }
+func limitKey(name, key string) string { return keyOf('l', name, key) }
 
 // LimitFeatures implements [store.Limiter].
-func (s *Store) LimitFeatures() store.LimitFeatures { return limitop.Features() }
+func (s *Store) LimitFeatures() store.LimitFeatures {
+	features := limitop.Features()
+	features.DefaultTimeout = 200 * time.Millisecond
+	return features
+}
 
 // Take implements [store.Limiter].
 func (s *Store) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	return ask(ctx, s, req.Timeout, []counterKey{limitKey(req.Limits.Name(), req.Key)}, func(books []*quota.Book, now int64) store.TakeResult {
+	return ask(ctx, s, req.Timeout, []string{limitKey(req.Limits.Name(), req.Key)}, func(books []*quota.Book, now int64) store.TakeResult {
 		return limitop.Take(books[0], now, req)
 	})
 }
@@ -46,7 +50,7 @@ func (s *Store) TakeAll(ctx context.Context, charges []store.Charge) ([]store.Ta
 		return nil, fmt.Errorf("pgstore: %w", err)
 	}
 	charges = slices.Clone(charges) // a call that is given up may still be sent
-	keys := make([]counterKey, len(charges))
+	keys := make([]string, len(charges))
 	for i, c := range charges {
 		keys[i] = limitKey(c.Limits.Name(), c.Key)
 	}
@@ -57,7 +61,7 @@ func (s *Store) TakeAll(ctx context.Context, charges []store.Charge) ([]store.Ta
 
 // Usage implements [store.UsageReader].
 func (s *Store) Usage(ctx context.Context, req store.UsageRequest) (store.UsageResult, error) {
-	return ask(ctx, s, req.Timeout, []counterKey{limitKey(req.Limits.Name(), req.Key)}, func(books []*quota.Book, now int64) store.UsageResult {
+	return ask(ctx, s, req.Timeout, []string{limitKey(req.Limits.Name(), req.Key)}, func(books []*quota.Book, now int64) store.UsageResult {
 		return limitop.Usage(books[0], now, req)
 	})
 }
@@ -74,13 +78,15 @@ func (s *Store) Block(ctx context.Context, req store.BlockRequest) error {
 
 // Reset implements [store.Limiter].
 func (s *Store) Reset(ctx context.Context, req store.ResetRequest) error {
-	call := stepOn(limitKey(req.Name, req.Key), func(b *quota.Book, _ int64) { *b = quota.Book{Changed: true} })
+	key := limitKey(req.Name, req.Key)
+	s.fleet.Forgive(key)
+	call := stepOn(key, func(b *quota.Book, _ int64) { *b = quota.Book{Changed: true} })
 	call.overwrites = true
-	return s.limits.do(ctx, req.Timeout, call)
+	return s.charge(ctx, req.Timeout, call)
 }
 
 // ask returns what step makes of the keys' books.
-func ask[T any](ctx context.Context, s *Store, timeout time.Duration, keys []counterKey, step func([]*quota.Book, int64) T) (T, error) {
+func ask[T any](ctx context.Context, s *Store, timeout time.Duration, keys []string, step func([]*quota.Book, int64) T) (T, error) {
 	var answer, none T
 	call := &counterCall[quota.Book]{keys: keys, step: func(books []*quota.Book, now int64) { answer = step(books, now) }}
 	if err := s.charge(ctx, timeout, call); err != nil {
@@ -90,5 +96,6 @@ func ask[T any](ctx context.Context, s *Store, timeout time.Duration, keys []cou
 }
 
 func (s *Store) charge(ctx context.Context, timeout time.Duration, call *counterCall[quota.Book]) error {
+	s.fleet.Wake()
 	return s.limits.do(ctx, timeout, call)
 }

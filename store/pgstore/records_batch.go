@@ -121,7 +121,7 @@ func (s *Store) readRecords(ses *session, calls []*recordCall) (recordRows, erro
 		}
 		most = max(most, c.Weight)
 	}
-	b := ses.begin()
+	b := ses.begin(durable)
 	b.Queue(s.sql.readRecords, keys, fingerprints, owners, leases, ttls, all, most).Query(rows.scan)
 	b.Queue(`COMMIT`)
 	return rows, ses.send(b)
@@ -202,7 +202,7 @@ func (s *Store) writeRecords(ses *session, calls []*recordCall, rows recordRows)
 		leaseEnds, expires = append(leaseEnds, r.leaseEnds), append(expires, r.expires)
 	}
 	var written [][]byte
-	b := ses.begin()
+	b := ses.begin(durable)
 	b.Queue(s.sql.lockRecords, keys)
 	b.Queue(s.sql.writeRecords, keys, versions, writes, states, fingerprints, owners, attempts, leaseEnds, expires, results).Query(func(from pgx.Rows) (err error) {
 		written, err = pgx.CollectRows(from, pgx.RowTo[[]byte])

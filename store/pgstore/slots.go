@@ -14,24 +14,25 @@ var _ store.Slots = (*Store)(nil)
 
 // AcquireSlot implements [store.Slots].
 func (s *Store) AcquireSlot(ctx context.Context, req store.SlotRequest) (store.SlotResult, error) {
-	return s.slot(ctx, 's', req, func(held bool, inFlight int) bool { return held || inFlight < req.Max })
+	return s.slot(ctx, req, func(held bool, inFlight int) bool { return held || inFlight < req.Max })
 }
 
 // RenewSlot implements [store.Slots].
 func (s *Store) RenewSlot(ctx context.Context, req store.SlotRequest) (store.SlotResult, error) {
-	return s.slot(ctx, 's', req, func(held bool, _ int) bool { return held })
+	return s.slot(ctx, req, func(held bool, _ int) bool { return held })
 }
 
 // ReleaseSlot implements [store.Slots].
 func (s *Store) ReleaseSlot(ctx context.Context, req store.SlotRequest) (store.SlotResult, error) {
-	return s.slot(ctx, 's', req, func(bool, int) bool { return false })
+	return s.slot(ctx, req, func(bool, int) bool { return false })
 }
 
 // slot gives req's slot a whole lease if holds says so, and otherwise frees it.
-func (s *Store) slot(ctx context.Context, kind byte, req store.SlotRequest, holds func(held bool, inFlight int) bool) (store.SlotResult, error) {
+func (s *Store) slot(ctx context.Context, req store.SlotRequest, holds func(held bool, inFlight int) bool) (store.SlotResult, error) {
+	s.fleet.Wake()
 	var result store.SlotResult
 	holder := holderOf(req.Holder)
-	err := s.slots.do(ctx, req.Timeout, stepOn(keyOf(kind, req.Name, req.Key), func(set *slotSet, now int64) {
+	err := s.slots.do(ctx, req.Timeout, stepOn(keyOf('s', req.Name, req.Key), func(set *slotSet, now int64) {
 		set.expire(now)
 		_, held := set.ends[holder]
 		if result.Held = holds(held, len(set.ends)); result.Held {
@@ -78,10 +79,10 @@ func (s *slotSet) free(holder uint64) {
 
 var slotCodec = codec[slotSet]{
 	parse: func(stored []byte) (slotSet, error) {
-		if len(stored)%slotBytes != 0 {
-			return slotSet{}, store.ErrUnreadable
-		}
 		s := slotSet{ends: make(map[uint64]int64, len(stored)/slotBytes)}
+		if len(stored)%slotBytes != 0 {
+			return s, store.ErrUnreadable
+		}
 		for slot := range slices.Chunk(stored, slotBytes) {
 			s.ends[binary.BigEndian.Uint64(slot)] = int64(binary.BigEndian.Uint64(slot[8:]))
 		}

@@ -3,6 +3,7 @@ package pgstore
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/weir/weir/internal/batch"
+	"github.com/weir/weir/internal/fleet"
 	"github.com/weir/weir/internal/quota"
 )
 
@@ -47,9 +49,11 @@ type Store struct {
 
 	claims, settles, bulk *batch.Lane[*recordCall]
 
-	limits *counters[quota.Book]
-	slots  *counters[slotSet]
+	limits counters[quota.Book]
+	slots  counters[slotSet]
 
+	fleet   *fleet.Fleet
+	replica uint64 // as which the fleet counts this Store
 	janitor *janitor
 
 	closeOnce sync.Once
@@ -87,7 +91,9 @@ func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
 		lockCounters: db.qualify(lockCountersSQL), readCounters: db.qualify(readCountersSQL), saveCounters: db.qualify(saveCountersSQL),
 	}}
 	s.claims, s.settles, s.bulk = s.newRecordLane(), s.newRecordLane(), s.newRecordLane()
-	s.limits, s.slots = newCounters(s, bookCodec), newCounters(s, slotCodec)
+	s.limits.open(s, bookCodec, s.sendWithDebts)
+	s.slots.open(s, slotCodec, s.slots.send)
+	s.fleet, s.replica = fleet.New(fleet.Config{Report: s.report, Repay: s.repay, Logger: cfg.Logger}), holderOf(rand.Text())
 	s.janitor = startJanitor(db, cfg.Logger)
 	return s, nil
 }
@@ -103,14 +109,18 @@ func (cfg Config) check() error {
 	return nil
 }
 
-// Close stops the Store's background work and closes its own connections. It
-// leaves the pool open. Calls made afterwards fail, so shut runners down first.
-// It is safe to call more than once.
+// Close charges what was admitted during an outage, or says that it could not,
+// and closes the Store's own connections, all within a few seconds. It leaves the
+// pool open. Calls made afterwards fail, so shut runners down first. It is safe to
+// call more than once.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
-		s.db.close(ctx)
+		if err := s.fleet.Close(ctx); err != nil {
+			s.closeErr = fmt.Errorf("pgstore: %w", err)
+		}
+		s.db.close()
 		<-s.janitor.done
 	})
 	return s.closeErr

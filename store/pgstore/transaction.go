@@ -178,7 +178,7 @@ func (t *transaction) commit(ctx context.Context, result string) (sent bool, err
 	case status == 'I':
 		return false, errEnded
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(2*t.claim.Lease, leastCommitTime))
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer time.AfterFunc(lookUpEvery, func() { t.awaitRecord(ctx); cancel() }).Stop()
 
@@ -191,8 +191,10 @@ func (t *transaction) commit(ctx context.Context, result string) (sent bool, err
 }
 
 // awaitRecord returns once the record is complete, so that a reply that is lost
-// in silence does not hold the response until the commit times out.
+// in silence does not hold the response, or once the commit has had its time.
 func (t *transaction) awaitRecord(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, max(2*t.claim.Lease, leastCommitTime))
+	defer cancel()
 	for pause(ctx, lookUpEvery) {
 		if c, err := t.store.call(ctx, opPeek, t.claim, ""); err == nil && c.after.is(store.RecordDone, t.claim) {
 			return

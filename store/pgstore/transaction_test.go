@@ -86,16 +86,20 @@ func TestAnAttemptThatLostItsClaimCannotCommit(t *testing.T) {
 }
 
 func TestFrozenHoldersBlockARetryOnlyUntilTheirLeasesEnd(t *testing.T) {
-	for _, through := range []string{"a direct connection", "PgBouncer"} {
+	for _, through := range []string{"a direct connection", "PgBouncer", "a role that may only read and write"} {
 		t.Run(through, func(t *testing.T) {
 			t.Parallel()
 			db := pgtest.New(t)
 			advance := stoppedClock(t, db)
 			s := shopOn(t, db)
-			if through == "PgBouncer" {
-				db = db.Bouncer(t)
+			switch through {
+			case "PgBouncer":
+				db = db.Bouncer(t).With(execMode)
+			case "a role that may only read and write":
+				db = db.Unprivileged(t)
 			}
 			frozen, healthy := s.storeAt(db), s.storeAt(db)
+			s.must(healthy.Migrate(t.Context()))
 			first, other := s.attempt(frozen, newClaim()).charge(), s.attempt(frozen, newClaim()).charge()
 			first.exec(`UPDATE balance SET amount = amount + 1`)
 			other.exec(`INSERT INTO charges (id) VALUES ('wanted')`) // nobody retries this key
@@ -137,7 +141,7 @@ func TestACommitWhoseReplyIsLostIsLookedUp(t *testing.T) {
 		t.Run(loss, func(t *testing.T) {
 			s := newShop(t)
 			proxy := redistest.NewProxy(t, s.db.Addr)
-			pool := s.db.Via(proxy.Addr).With("default_query_exec_mode=exec").Pool(t)
+			pool := s.db.Via(proxy.Addr).With(execMode).Pool(t)
 			a := s.attempt(s.open(pool, pgstore.Config{}), newClaim()).charge()
 			if loss == "silence" {
 				proxy.Silence(true)

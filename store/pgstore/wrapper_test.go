@@ -28,18 +28,20 @@ func (s shop) runner(st *pgstore.Store, cfg idempotency.Config) *idempotency.Run
 	return runner
 }
 
-// An api serves one handler behind the wrapper. Each run first inserts a charge.
+// An api serves one handler behind the wrapper.
 type api struct {
 	shop
 	url  string
 	runs *atomic.Int64
 }
 
-func (s shop) api(st *pgstore.Store, cfg idempotency.Config, rest func(http.ResponseWriter, *http.Request, pgx.Tx)) api {
-	runs := new(atomic.Int64)
-	once := middleware.Idempotency(s.runner(st, cfg), middleware.IdempotencyConfig{Scope: middleware.SharedScope(), MaxResponseBytes: 64 << 10, Logger: quiet})
-	server := httptest.NewServer(once(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		runs.Add(1)
+func (s shop) once(st *pgstore.Store, cfg idempotency.Config) func(http.Handler) http.Handler {
+	return middleware.Idempotency(s.runner(st, cfg), middleware.IdempotencyConfig{Scope: middleware.SharedScope(), MaxResponseBytes: 64 << 10, Logger: quiet})
+}
+
+// charging returns a handler that first inserts a charge.
+func charging(st *pgstore.Store, rest func(http.ResponseWriter, *http.Request, pgx.Tx)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		tx, err := st.Tx(r.Context())
 		if err == nil {
 			defer tx.Rollback(r.Context()) //nolint:errcheck // as handlers are written
@@ -50,6 +52,14 @@ func (s shop) api(st *pgstore.Store, cfg idempotency.Config, rest func(http.Resp
 			return
 		}
 		rest(w, r, tx)
+	}
+}
+
+func (s shop) api(st *pgstore.Store, cfg idempotency.Config, rest func(http.ResponseWriter, *http.Request, pgx.Tx)) api {
+	runs := new(atomic.Int64)
+	server := httptest.NewServer(s.once(st, cfg)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		runs.Add(1)
+		charging(st, rest)(w, r)
 	})))
 	s.Cleanup(server.Close)
 	return api{s, server.URL, runs}
@@ -198,21 +208,58 @@ func TestSlowHandlersThatHoldThePoolKeepTheirLeasesAndDuplicatesHoldNoConnection
 }
 
 func TestEachKeyIsPaidOnceThroughPgBouncer(t *testing.T) {
-	s := newShop(t)
-	db := s.db.Bouncer(t)
-	replicas := []api{s.api(s.storeAt(db), idempotency.Config{}, created), s.api(s.storeAt(db), idempotency.Config{}, created)}
-	var wg sync.WaitGroup
-	for i := range 60 {
-		wg.Go(func() {
-			if resp := replicas[i%2].send(string(rune('a' + i/4))); resp == nil || resp.StatusCode != http.StatusCreated {
-				t.Errorf("got %v, want 201", resp)
+	for _, mode := range []string{"exec", "simple_protocol", "cache_describe"} {
+		t.Run(mode, func(t *testing.T) {
+			s := newShop(t)
+			db := s.db.Bouncer(t).With("default_query_exec_mode=" + mode)
+			replicas := []api{s.api(s.storeAt(db), idempotency.Config{}, created), s.api(s.storeAt(db), idempotency.Config{}, created)}
+			var wg sync.WaitGroup
+			for i := range 60 {
+				wg.Go(func() {
+					if resp := replicas[i%2].send(string(rune('a' + i/4))); resp == nil || resp.StatusCode != http.StatusCreated {
+						t.Errorf("got %v, want 201", resp)
+					}
+				})
+			}
+			wg.Wait()
+			if s.wantCharges(15); replicas[0].runs.Load()+replicas[1].runs.Load() != 15 {
+				t.Errorf("the handlers ran %d and %d times, want 15 in all", replicas[0].runs.Load(), replicas[1].runs.Load())
 			}
 		})
 	}
-	wg.Wait()
-	if s.wantCharges(15); replicas[0].runs.Load()+replicas[1].runs.Load() != 15 {
-		t.Errorf("the handlers ran %d and %d times, want 15 in all", replicas[0].runs.Load(), replicas[1].runs.Load())
+}
+
+func TestARedirectToTheResultCommits(t *testing.T) {
+	s := newShop(t)
+	st := s.store()
+	h := s.once(st, idempotency.Config{})(charging(st, func(w http.ResponseWriter, r *http.Request, _ pgx.Tx) {
+		http.Redirect(w, r, "/charges/1", http.StatusSeeOther)
+	}))
+	for range 2 {
+		if got := post(h); got != http.StatusSeeOther {
+			t.Errorf("got %d, want 303", got)
+		}
+		s.wantCharges(1)
 	}
+}
+
+// Echo, for one, writes a handler's error once the wrappers have returned.
+func TestAnErrorWrittenAfterTheCommitCausesNoSecondCharge(t *testing.T) {
+	s := newShop(t)
+	st := s.store()
+	var late http.ResponseWriter
+	h := s.once(st, idempotency.Config{})(charging(st, func(w http.ResponseWriter, _ *http.Request, _ pgx.Tx) { late = w }))
+	post(h)
+	late.WriteHeader(http.StatusInternalServerError)
+	post(h)
+	s.wantCharges(1)
+}
+
+func post(h http.Handler) (status int) {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil)
+	r.Header.Set("Idempotency-Key", "key")
+	h.ServeHTTP(w, r)
+	return w.Code
 }
 
 func TestRunnerDoCommitsAsTheWrapperDoes(t *testing.T) {

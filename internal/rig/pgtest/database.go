@@ -63,6 +63,14 @@ func (d Database) With(parameter string) Database {
 	return d
 }
 
+// Unprivileged returns d as a role sees it that can only read and write the tables made so far.
+func (d Database) Unprivileged(tb testing.TB) Database {
+	tb.Helper()
+	d.Exec(tb, fmt.Sprintf(`CREATE ROLE %[1]s LOGIN; GRANT USAGE ON SCHEMA %[1]s TO %[1]s;
+		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA %[1]s TO %[1]s`, d.schema))
+	return d.With("user=" + d.schema)
+}
+
 // Exec runs statements on a connection of their own.
 func (d Database) Exec(tb testing.TB, sql string) {
 	tb.Helper()
@@ -123,7 +131,7 @@ server_round_robin = 1
 `
 
 // Bouncer returns d as it is reached through a PgBouncer in transaction mode,
-// which runs until the test ends.
+// which runs until the test ends. A pool needs a default_query_exec_mode for it.
 func (d Database) Bouncer(tb testing.TB) Database {
 	tb.Helper()
 	program, err := find("pgbouncer", "/usr/sbin")
@@ -141,5 +149,5 @@ func (d Database) Bouncer(tb testing.TB) Database {
 	})
 	require(tb, err)
 	tb.Cleanup(p.stop)
-	return Database{Addr: addr, URL: URL(addr) + "&default_query_exec_mode=exec", schema: d.schema}
+	return Database{Addr: addr, URL: URL(addr), schema: d.schema}
 }
