@@ -14,9 +14,10 @@ type workContext struct {
 	values   context.Context // the caller's, whose end does not count
 	deadline time.Time
 
-	built atomic.Pointer[builtContext]
-	mu    sync.Mutex
-	cause error // why it ended before it was built
+	built     atomic.Pointer[builtContext]
+	cancelled atomic.Bool
+	mu        sync.Mutex
+	cause     error // why it ended before it was built
 }
 
 type builtContext struct {
@@ -30,10 +31,7 @@ func (c *workContext) Deadline() (time.Time, bool) { return c.deadline, true }
 func (c *workContext) Done() <-chan struct{} { return c.build().Done() }
 
 func (c *workContext) Err() error {
-	c.mu.Lock()
-	live := c.built.Load() == nil && c.cause == nil && time.Until(c.deadline) > 0
-	c.mu.Unlock()
-	if live {
+	if !c.cancelled.Load() && c.built.Load() == nil && time.Until(c.deadline) > 0 {
 		return nil
 	}
 	return c.build().Err()
@@ -69,10 +67,11 @@ func (c *workContext) build() *builtContext {
 func (c *workContext) cancel(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.cancelled.Store(true)
 	if b := c.built.Load(); b != nil {
 		b.cancel(cause)
 		b.stop()
-	} else if c.cause == nil && time.Until(c.deadline) > 0 {
+	} else if c.cause == nil {
 		c.cause = cause
 	}
 }

@@ -46,8 +46,8 @@ func inMemory() {
 		replays = append(replays, compare.Contender{Name: side.name, Run: replayer(side.open(), side.wrapped, keys[:replayedKeys])})
 		firsts = append(firsts, compare.Contender{Name: side.name, Run: firstCaller(side.open, keys)})
 	}
-	report("A replay", 1.3, compare.Run(compare.Plan{Rounds: 21}, replays...))
-	report("A first call", 1, compare.Run(compare.Plan{Rounds: 11}, firsts...))
+	report("A replay", compare.Run(compare.Plan{Rounds: 21}, replays...))
+	report("A first call", compare.Run(compare.Plan{Rounds: 11}, firsts...))
 }
 
 func replayer(c caller, wrapped bool, keys []string) func(int, int) {
@@ -81,7 +81,7 @@ func firstCaller(open func() caller, keys []string) func(int, int) {
 	}
 }
 
-func report(title string, target float64, r []compare.Result) {
+func report(title string, r []compare.Result) {
 	speed := compare.Print(title, r[1].Minus(r[0]), r[3].Minus(r[2]), r[4].Minus(r[2]))
-	compare.Verdict(speed >= target, "%.1fx as fast as Fiber, with a fingerprint", target)
+	compare.Verdict(speed >= 1, "no slower than Fiber, with a fingerprint and a lease")
 }

@@ -36,7 +36,7 @@ func (b *Body) Sum(r *http.Request, custom func(io.Writer, *http.Request) error)
 	}
 	if custom != nil {
 		hash := sha256.New()
-		hash.Write(append(text, bodyAsCustom))
+		hash.Write(append(slices.Clone(text), bodyAsCustom)) // the copy keeps text on the stack
 		return Peek(b, r, func(r *http.Request) ([32]byte, error) {
 			err := custom(hash, r)
 			return [32]byte(hash.Sum(nil)), err

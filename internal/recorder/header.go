@@ -1,7 +1,6 @@
 package recorder
 
 import (
-	"iter"
 	"net/http"
 	"slices"
 	"strings"
@@ -44,17 +43,15 @@ func (s snapshot) restore(h http.Header) {
 // lists reports whether the field list, such as Connection or Trailer, holds name.
 func (s snapshot) lists(list, name string) bool {
 	lines, _ := s.find(list)
-	for item := range listItems(lines) {
-		if strings.EqualFold(item, name) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(listItems(lines), func(item string) bool { return strings.EqualFold(item, name) })
 }
 
-// listItems yields the items of a field that is a list (RFC 9110, section 5.6.1).
-func listItems(lines []string) iter.Seq[string] {
-	return strings.FieldsFuncSeq(strings.ReplaceAll(strings.Join(lines, ","), " ", ""), func(r rune) bool { return r == ',' || r == '\t' })
+// listItems returns the items of a field that is a list (RFC 9110, section 5.6.1).
+func listItems(lines []string) []string {
+	if len(lines) == 0 {
+		return nil
+	}
+	return strings.FieldsFunc(strings.ReplaceAll(strings.Join(lines, ","), " ", ""), func(r rune) bool { return r == ',' || r == '\t' })
 }
 
 // A change is something that was done to a header. A replay does what the handler

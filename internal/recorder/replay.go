@@ -21,7 +21,7 @@ var yes = [1]string{"true"}
 
 // Status returns the status of the response in a record's result, or zero if it has none.
 func Status(result string) int {
-	if s, ok := decode(result, nil); ok {
+	if s, _, ok := decode(result, nil); ok {
 		return s.status
 	}
 	return 0
@@ -29,14 +29,14 @@ func Status(result string) int {
 
 // Blank reports whether result may be that of a handler that wrote nothing.
 func Blank(result string) bool {
-	s, ok := decode(result, nil)
+	s, _, ok := decode(result, nil)
 	return ok && s.kind == kindWhole && s.status == http.StatusOK && s.body == ""
 }
 
 // Replay answers r from a record's result. If it cannot, it sends nothing, and
 // returns ErrUnreadable or the refusal to send.
 func Replay(w http.ResponseWriter, r *http.Request, result string, cookies bool) error {
-	s, ok := decode(result, make([]change, 0, 8))
+	s, changes, ok := decode(result, make([]change, 0, 8))
 	if !ok {
 		return ErrUnreadable
 	}
@@ -48,7 +48,7 @@ func Replay(w http.ResponseWriter, r *http.Request, result string, cookies bool)
 		}[s.kind])
 	}
 	var plain io.Reader
-	if coding := s.coding(); coding != "" && s.body != "" && !accepts(r.Header, coding) {
+	if coding := codingOf(changes); coding != "" && s.body != "" && !accepts(r.Header, coding) {
 		// Unless it was negotiated, the handler sends this coding to every client.
 		if plain = gunzipped(coding, s.body); plain == nil && s.negotiated {
 			return s.refusal(w, http.StatusNotAcceptable, "idempotency_encoding_not_accepted",
@@ -56,7 +56,7 @@ func Replay(w http.ResponseWriter, r *http.Request, result string, cookies bool)
 		}
 	}
 	w.Header()["Idempotent-Replayed"] = yes[:]
-	apply(w, slices.DeleteFunc(s.changes, func(c change) bool {
+	apply(w, slices.DeleteFunc(changes, func(c change) bool {
 		return c.neverReplayed(cookies) || plain != nil && describesEncodedBody(c)
 	}), s.status)
 	if plain != nil {
@@ -77,9 +77,9 @@ func (s *stored) refusal(w http.ResponseWriter, status int, code, why string) er
 	return &refusal.Error{Status: status, Code: code, Message: "The first request with this key has run, and will not run again. Its response " + why + "."}
 }
 
-// coding returns the content coding that the handler gave the body, or "".
-func (s *stored) coding() string {
-	for _, c := range s.changes {
+// codingOf returns the content coding that the handler gave the body, or "".
+func codingOf(changes []change) string {
+	for _, c := range changes {
 		if c.kind == changeSet && strings.EqualFold(c.name, "Content-Encoding") {
 			return normalCoding(strings.Join(c.values, ", "))
 		}
@@ -101,7 +101,7 @@ func normalCoding(coding string) string {
 // Accept-Encoding accepts none: clients that send none decode none.
 func accepts(h http.Header, coding string) bool {
 	anyCoding := false
-	for item := range listItems(h["Accept-Encoding"]) {
+	for _, item := range listItems(h["Accept-Encoding"]) {
 		name, params, _ := strings.Cut(item, ";")
 		wanted := true
 		if _, weight, found := strings.Cut(params, "="); found {

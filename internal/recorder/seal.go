@@ -50,19 +50,19 @@ func (rec *Recorder) Seal(r *http.Request, cookies bool) (result string, v Verdi
 		return NotKept(rec.status), v
 	}
 	s := stored{kind: kindWhole, status: rec.status}
-	s.changes = slices.DeleteFunc(rec.appendTrailers(rec.header.appendChanges(make([]change, 0, 8), rec.outer)), func(c change) bool {
+	changes := slices.DeleteFunc(rec.appendTrailers(rec.header.appendChanges(make([]change, 0, 8), rec.outer)), func(c change) bool {
 		outer, _ := rec.outer.find(c.name)
 		return c.neverReplayed(cookies) || rec.header.lists("Connection", c.name) || c.kind == changeTrailer && slices.Equal(outer, c.values)
 	})
-	if coding := s.coding(); coding != "" {
+	if coding := codingOf(changes); coding != "" {
 		s.negotiated = accepts(r.Header, coding)
 	}
-	return s.encode(&rec.kept), v
+	return s.encode(&rec.kept, changes), v
 }
 
 // NotKept returns the result for a response of which only the status is known.
 func NotKept(status int) string { return bare(kindInDoubt, status) }
 
 func bare(kind byte, status int) string {
-	return stored{kind: kind, status: status}.encode(new(strings.Builder))
+	return stored{kind: kind, status: status}.encode(new(strings.Builder), nil)
 }

@@ -20,10 +20,9 @@ import (
 //
 // A number is a uvarint, and a name or value is its length and then its bytes.
 type stored struct {
-	kind    byte
-	status  int // zero if a hijacked response had none
-	body    string
-	changes []change
+	kind   byte
+	status int // zero if a hijacked response had none
+	body   string
 
 	negotiated bool // the first request asked for the body's content coding
 }
@@ -54,16 +53,16 @@ func (s snapshot) storedSize() int {
 }
 
 // encode ends the encoding in b, which is empty or holds the version and the body.
-func (s stored) encode(b *strings.Builder) string {
+func (s stored) encode(b *strings.Builder, changes []change) string {
 	meta := append(make([]byte, 0, 512), s.kind, 0)
 	if s.negotiated {
 		meta[1] = 1
 	}
 	meta = binary.AppendUvarint(meta, uint64(s.status))
-	slices.SortFunc(s.changes, func(a, b change) int {
+	slices.SortFunc(changes, func(a, b change) int {
 		return cmp.Or(strings.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind))
 	})
-	for _, c := range s.changes {
+	for _, c := range changes {
 		meta = binary.AppendUvarint(appendSized(append(meta, c.kind), c.name), uint64(len(c.values)))
 		for _, v := range c.values {
 			meta = appendSized(meta, v)
@@ -84,18 +83,18 @@ func appendSized(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
 
-// decode reads text, whose bytes the result shares. It appends the changes to room.
-func decode(text string, room []change) (s stored, ok bool) {
+// decode reads text, whose bytes the result shares. It appends to changes.
+func decode(text string, changes []change) (s stored, _ []change, ok bool) {
 	if len(text) < 5 || text[0] != version {
-		return s, false
+		return s, nil, false
 	}
 	end := len(text) - 4
 	size := binary.BigEndian.Uint32([]byte(text[end:]))
 	if uint64(size) > uint64(end-1) {
-		return s, false
+		return s, nil, false
 	}
 	d := decoder{rest: text[end-int(size) : end]}
-	s.body, s.changes = text[1:end-int(size)], room
+	s.body = text[1 : end-int(size)]
 	s.kind, s.negotiated, s.status = d.byte(), d.byte() == 1, d.number()
 	values := make([]string, 0, 2) // one allocation serves several fields
 	for d.rest != "" && !d.bad {
@@ -107,10 +106,10 @@ func decode(text string, room []change) (s stored, ok bool) {
 			c.values = slices.Clip(values[first:])
 		}
 		d.bad = d.bad || !slices.Contains([]byte{changeSet, changeAdd, changeDelete, changeTrailer}, c.kind)
-		s.changes = append(s.changes, c)
+		changes = append(changes, c)
 	}
 	known := slices.Contains([]byte{kindWhole, kindTooLarge, kindHijacked, kindInDoubt}, s.kind)
-	return s, !d.bad && known && s.status <= 999 && (s.status >= 100 || s.kind == kindHijacked)
+	return s, changes, !d.bad && known && s.status <= 999 && (s.status >= 100 || s.kind == kindHijacked)
 }
 
 // A decoder takes values from the front of rest. Past its end, it sets bad.
