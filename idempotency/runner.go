@@ -80,6 +80,8 @@ type Result struct {
 	Value string
 	// Replayed is true if an earlier call ran the work.
 	Replayed bool
+	// Age is how long ago a replayed result was kept, going by what is left of its TTL.
+	Age time.Duration
 	// Waited is how long Do waited for another call's work. It is set with an error too.
 	Waited time.Duration
 
@@ -231,7 +233,7 @@ func (c *call) answer(record store.Record, err error) (Result, error) {
 		c.outcome, err = OutcomeMismatch, ErrMismatch
 	case record.State == store.RecordDone:
 		c.outcome = OutcomeReplayed
-		return Result{Value: record.Result, Replayed: true}, nil
+		return Result{Value: record.Result, Replayed: true, Age: c.claim.TTL - record.ExpiresIn}, nil
 	case record.State == store.RecordUnknown:
 		c.outcome, err = OutcomeUnknown, ErrUnknown
 	default:

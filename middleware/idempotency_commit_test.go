@@ -105,6 +105,7 @@ func TestWhatEachAnswerDoesToTheTransaction(t *testing.T) {
 			charges           int // after the first
 		}{
 			{false, "201", "Statement:", "201 1", "201 replayed 1", 1},
+			{false, "303", "Statement:", "303 1", "303 replayed 1", 1},
 			{false, "402", "Statement:", "402 1", "402 replayed 1", 1},
 			{false, "409", failsAtOnce, "409 1", "409 replayed 1", 0},
 			{false, "201", failsAtOnce, notCommitted, "201 2", 0},
@@ -168,5 +169,24 @@ func TestHandlerThatLostItsClaimCommitsNothingAndSendsNoSuccess(t *testing.T) {
 		})
 		a.want(a.post(), notCommitted, headers.NotProcessed+":")
 		l.wantCharges(0)
+	})
+}
+
+func TestErrorThatAFrameworkWritesAfterTheCommitIsSentAndNeverRunsAgain(t *testing.T) {
+	overALedger(t, func(l ledger) {
+		for _, status := range []int{402, 429, 500} {
+			var given http.ResponseWriter
+			late := func(next http.Handler) http.Handler {
+				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if next.ServeHTTP(w, r); r.Header.Get("Retry") == "" {
+						given.WriteHeader(status)
+					}
+				})
+			}
+			a := l.charging(idemSetup{outer: late}, func(w http.ResponseWriter, _ *http.Request) { given = w })
+			a.want(a.post(), fmt.Sprint(status))
+			a.want(a.post("Retry: 1"), "410 idempotency_response_not_kept", fmt.Sprint("Idempotent-Original-Status: ", status))
+			l.wantCharges(1)
+		}
 	})
 }

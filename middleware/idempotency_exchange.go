@@ -119,19 +119,3 @@ func (x *exchange) Judge(status int, h http.Header) recorder.Verdict {
 	}
 	return recorder.Fail
 }
-
-// Amend implements recorder.Work. The new response has no end to wait for, so it
-// cannot be kept: an error counts as a failure, and a success leaves its status.
-func (x *exchange) Amend(status int, h http.Header) {
-	if attempt, _ := idempotency.AttemptFrom(x); x.verdict != recorder.Keep || attempt.Number == 0 {
-		return
-	}
-	if _, err := x.handler.runner.Forget(context.WithoutCancel(x), x.req.Scope, x.req.Key); err != nil {
-		return
-	}
-	verdict := x.Judge(status, h)
-	if verdict == recorder.Keep && status >= 400 && !x.atMostOnce() {
-		verdict = recorder.Fail
-	}
-	x.record(x.req, recorder.NotKept(status), verdictErrors[verdict])
-}

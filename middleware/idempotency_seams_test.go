@@ -11,6 +11,8 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -118,16 +120,46 @@ func TestWhatAFrameworkWritesAfterTheWrapperIsNeverReplayedAs200(t *testing.T) {
 	}
 }
 
-func TestDuplicateThatWaitedIsNotGiven200AheadOfTheFrameworksError(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h := idemWritesLate(idemOnce(t, idempotency.Config{}), func() { time.Sleep(time.Second) }, func(w http.ResponseWriter) {
-			time.Sleep(10 * time.Millisecond)
-			w.WriteHeader(http.StatusPaymentRequired)
+func TestDuplicateIsNotGiven200AheadOfTheFrameworksError(t *testing.T) {
+	for _, arrives := range []time.Duration{0, time.Second + time.Millisecond} { // during the handler, and just after it
+		synctest.Test(t, func(t *testing.T) {
+			h := idemWritesLate(idemOnce(t, idempotency.Config{}), func() { time.Sleep(time.Second) }, func(w http.ResponseWriter) {
+				time.Sleep(10 * time.Millisecond)
+				w.WriteHeader(http.StatusPaymentRequired)
+			})
+			go idemServe(h, idemKeyed("/", ""))
+			synctest.Wait()
+			time.Sleep(arrives)
+			if got := idemServe(h, idemKeyed("/", "")).String(); got != "409 idempotency_in_progress" {
+				t.Errorf("after %v: got %q, want to be told to retry", arrives, got)
+			}
 		})
-		go idemServe(h, idemKeyed("/", ""))
-		synctest.Wait()
-		if got := idemServe(h, idemKeyed("/", "")).String(); got != "409 idempotency_in_progress" {
-			t.Errorf("got %q, want to be told to retry", got)
+	}
+}
+
+func TestDuplicatesOfAHandlerThatWritesNothingShareTheirStoreCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int64
+		h := idemOnce(t, idempotency.Config{Hooks: []idempotency.Hook{func(_ context.Context, e idempotency.Event) {
+			if e.Kind == idempotency.KindStoreCall {
+				calls.Add(1)
+			}
+		}}})(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(400 * time.Millisecond) }))
+		var wg sync.WaitGroup
+		for range 200 {
+			wg.Go(func() {
+				if got := idemServe(h, idemKeyed("/", "")); got.StatusCode != http.StatusOK {
+					t.Errorf("got %q", got)
+				}
+			})
+			synctest.Wait()
+		}
+		if wg.Wait(); calls.Load() > 7 {
+			t.Errorf("200 duplicates made %d store calls", calls.Load())
+		}
+		began := time.Now()
+		if got := idemServe(h, idemKeyed("/", "")).String(); got != "200 replayed" || time.Since(began) > 0 {
+			t.Errorf("a later one got %q after %v", got, time.Since(began))
 		}
 	})
 }
@@ -298,6 +330,17 @@ func TestReplayDoesNotCarryTheFirstResponsesDate(t *testing.T) {
 	if got := replayIdemRecord(t, "\x01"+meta+"\x00\x00\x00"+string(rune(len(meta))), nil); got.StatusCode != http.StatusCreated || got.Header.Get("Date") != "" {
 		t.Errorf("an old record is replayed as %d %v", got.StatusCode, got.Header)
 	}
+}
+
+func TestReplayDoesNotCarryTheQuotaThatAnUpstreamReportedThen(t *testing.T) {
+	overEveryWire(t, func(b *idemBed) {
+		for _, name := range []string{"RateLimit", "RateLimit-Reset", "X-RateLimit-Remaining", "X-Rate-Limit-Reset", "Anthropic-RateLimit-Tokens-Reset"} {
+			fresh := idemOuter(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set(name, "now") })
+			a := b.serve(idemSetup{outer: fresh}, idemStatus)
+			a.want(a.post("Answer: 201", "Answer-With: "+name+"=then"), "201 1", name+": then")
+			a.want(a.post(), "201 replayed 1", name+": now")
+		}
+	})
 }
 
 func TestOnlyARefusalBeforeAnyRunSaysNotProcessed(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/internal/bridge"
@@ -19,10 +21,6 @@ import (
 	"github.com/weir/weir/internal/relay"
 	"github.com/weir/weir/internal/throttle"
 )
-
-// amendTime is how long a framework is given to write the error of a handler that
-// wrote nothing, before the duplicates that waited take it for a 200.
-const amendTime = 50 * time.Millisecond
 
 var errDoubtfulBody = errors.New("a duplicate's body is empty and has no declared length, so it cannot be told from one that was read " +
 	"before Idempotency; restore r.Body in the wrapper that reads it, or have the client send Content-Length: 0")
@@ -34,6 +32,7 @@ type idempotentHandler struct {
 	fingerprint func(io.Writer, *http.Request) error
 	faults      *throttle.Line
 	buffers     sync.Pool // for request bodies
+	lookups     singleflight.Group
 }
 
 func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -157,10 +156,9 @@ func (h *idempotentHandler) replay(w http.ResponseWriter, r *http.Request, req i
 		return err
 	case doubtful:
 		return errDoubtfulBody
-	case result.Waited > 0 && recorder.Blank(result.Value):
-		time.Sleep(amendTime)
-		if now, _ := h.runner.Lookup(r.Context(), req.Scope, req.Key); now.Result != result.Value {
-			return idempotency.ErrInProgress
+	case recorder.Blank(result.Value):
+		if result.Value, err = h.amended(r.Context(), req, result); err != nil {
+			return err
 		}
 	}
 	return recorder.Replay(w, r, result.Value, h.cfg.ReplayCookies)

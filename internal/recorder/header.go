@@ -115,9 +115,11 @@ func apply(w http.ResponseWriter, changes []change, status int) {
 }
 
 // neverReplayed is true for cookies unless they are wanted, and for the fields of
-// one connection (RFC 9110, sections 7.6.1 and 11.7) or of one exchange.
+// one connection (RFC 9110, sections 7.6.1 and 11.7) or of one moment. A stale date
+// or quota would make a client that paces itself wait for a reset that has passed.
 func (c change) neverReplayed(cookies bool) bool {
-	switch http.CanonicalHeaderKey(strings.TrimPrefix(c.name, http.TrailerPrefix)) {
+	name := http.CanonicalHeaderKey(strings.TrimPrefix(c.name, http.TrailerPrefix))
+	switch name {
 	case "Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authentication-Info",
 		"Proxy-Authorization", "Te", "Transfer-Encoding", "Upgrade", "Idempotent-Replayed", "Date":
 		return true
@@ -126,5 +128,5 @@ func (c change) neverReplayed(cookies bool) bool {
 	case "Set-Cookie", "Set-Cookie2":
 		return !cookies
 	}
-	return false
+	return strings.Contains(name, "Ratelimit") || strings.Contains(name, "Rate-Limit")
 }

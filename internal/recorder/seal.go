@@ -29,9 +29,7 @@ func (rec *Recorder) Seal(r *http.Request, cookies bool) (result string, v Verdi
 		return "", Void
 	case rec.status == 0:
 		rec.WriteHeader(http.StatusOK)
-		if rec.work.Expose() { // or else the commit makes it 200 for good
-			rec.state = silent
-		}
+		rec.state = silent
 	}
 	rec.fixContentType()
 	v = rec.work.Judge(rec.status, rec.w.Header())
