@@ -38,6 +38,7 @@ type Shard struct {
 	quiet     time.Duration // since when it has owed an answer and given none
 	newest    time.Duration // when the newest trip that it has answered was sent
 	roundTrip time.Duration
+	suspected time.Duration // when suspect was last called
 	suspectAt time.Duration // the earliest next call of suspect; never during one
 }
 
@@ -53,6 +54,13 @@ func (s *Shard) Heard() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.quiet = s.now()
+}
+
+// Silent reports whether calls are waiting, and none has been answered since suspect was called.
+func (s *Shard) Silent() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.batches > 0 && s.suspected > s.quiet
 }
 
 func (s *Shard) now() time.Duration { return s.counted + min(time.Since(s.ticked), maxStep) }
@@ -115,7 +123,7 @@ func (s *Shard) watchFlight(f *flight, now time.Duration) {
 	if s.suspect == nil || now < s.suspectAt || now-max(f.sent, s.quiet) < s.overdue(f) {
 		return
 	}
-	s.suspectAt = never
+	s.suspected, s.suspectAt = now, never
 	go func() {
 		s.suspect(func() {
 			s.mu.Lock()

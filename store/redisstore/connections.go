@@ -2,11 +2,14 @@ package redisstore
 
 import (
 	"context"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/batch"
 )
 
 const (
@@ -23,6 +26,9 @@ const (
 type connections struct {
 	store *Store
 	node  redis.UniversalClient // nil if the client has several servers and this is none of them
+	watch *batch.Shard
+
+	detoured sync.Once
 
 	sweeping turn
 	swept    time.Time // when the last sweep began
@@ -74,6 +80,9 @@ func (c *connections) barred() error {
 // go-redis drops those that died with that trip's.
 func (c *connections) sweep(since time.Time, answered func()) {
 	if cluster, ok := c.store.client.(*redis.ClusterClient); ok {
+		if c.node != nil {
+			c.detoured.Do(func() { c.node.AddHook(detour{c.watch}) })
+		}
 		cluster.ReloadState(context.Background())
 	}
 	defer c.sweeping.take()()
@@ -92,6 +101,25 @@ func (c *connections) sweep(since time.Time, answered func()) {
 		}
 	}
 	probes.Wait()
+}
+
+// A detour keeps a Cluster client from asking a silent server who has taken its
+// place. The client asks one server at a time, and would wait out its own timeouts.
+type detour struct{ watch *batch.Shard }
+
+func (detour) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (detour) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (d detour) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.FullName() == "cluster shards" && d.watch.Silent() {
+			return os.ErrDeadlineExceeded
+		}
+		return next(ctx, cmd)
+	}
 }
 
 // probe deletes a key that never exists. It is a write, so that a master that has

@@ -14,10 +14,12 @@
 -- Reply, for each key: a view, or the size of a record that is too large to read;
 -- for the other operations 1 or 0; or UNREADABLE or FULL.
 
-local call, pcall, find = redis.call, redis.pcall, string.find
+local call, pcall, find, format = redis.call, redis.pcall, string.find, string.format
 local channel, share = ARGV[1], tonumber(ARGV[2])
 local RUNNING, DONE, FAILED, UNKNOWN = 'running', 'done', 'failed', 'unknown'
 local UNREADABLE, FULL = -1, -2
+local LINE = '1 %s %s %d %d %s %s\n'
+local full -- whether Redis has refused a new record for lack of memory
 
 -- The operation under way, its key's value, and that as a record or nil for none.
 local key, op, owner, fingerprint, lease, ttl, extra, value, r
@@ -46,12 +48,16 @@ end
 -- A Redis at maxmemory lets a script go on writing once it has written, and always
 -- allows PEXPIRE. So it settles old records, and new ones go first to be refused.
 local function write(result)
-  local px = string.format('%d', r.left)
-  local text = string.format('1 %s %s %d %d %s %s\n', r.state, r.awaited, r.attempts, r.ttl, r.fingerprint, r.owner) .. (result or '')
+  local px = format('%d', r.left)
   if value then call('PEXPIRE', key, px) end
-  local refused = pcall('SET', key, text, 'PX', px).err
-  if refused and (value or not find(refused, 'OOM ', 1, true)) then call('SET', key, text, 'PX', px) end -- to raise its error
-  return not refused
+  call('SET', key, format(LINE, r.state, r.awaited, r.attempts, r.ttl, r.fingerprint, r.owner) .. (result or ''), 'PX', px)
+end
+
+-- create grants a claim whose key is free, and returns its view.
+local function create()
+  local set = pcall('SET', key, format(LINE, RUNNING, '0', 1, ttl, fingerprint, owner), 'PX', format('%d', ttl + lease), 'NX')
+  full = set and set.err and find(set.err, 'OOM ', 1, true)
+  return set and set.ok and {RUNNING, 1, fingerprint, 1, lease, ttl + lease, ''}
 end
 
 -- move puts the record in a state, and starts its TTL anew.
@@ -59,9 +65,8 @@ local function move(state, result)
   local announce = state ~= RUNNING and r.awaited == '1'
   r.state, r.ttl, r.left = state, ttl, ttl
   if state == RUNNING then r.left = ttl + lease else r.awaited = '0' end
-  local written = write(result)
+  write(result)
   if announce then publish() end
-  return written
 end
 
 local function heldBy() return r and r.state == RUNNING and r.owner == owner end
@@ -76,9 +81,10 @@ local function view(granted, withResult)
 end
 
 local function claim()
-  if not r then
+  if not r then -- create was refused, or this call has since removed the record
+    if full then return FULL end
     r = {awaited = '0', attempts = 1, fingerprint = fingerprint, owner = owner}
-    if not move(RUNNING) then return FULL end
+    move(RUNNING)
   elseif r.fingerprint ~= fingerprint then
     return view(false, false)
   elseif heldBy() then
@@ -138,10 +144,23 @@ local function run()
   return settle()
 end
 
-local reply = {}
-for i = 1, #KEYS do
+local function choose(i)
   key, op, owner, fingerprint, lease, ttl, extra = KEYS[i], unpack(ARGV, 6 * i - 3, 6 * i + 2)
   lease, ttl = tonumber(lease), tonumber(ttl)
-  reply[i] = run()
+end
+
+local reply = {}
+for i = 1, #KEYS do
+  reply[i] = false
+  if ARGV[6 * i - 3] == 'claim' then
+    choose(i)
+    reply[i] = create() or false
+  end
+end
+for i = 1, #KEYS do
+  if not reply[i] then
+    choose(i)
+    reply[i] = run()
+  end
 end
 return reply

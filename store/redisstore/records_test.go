@@ -8,7 +8,9 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -182,6 +184,28 @@ func TestFullRedisRefusesNewRecordsAndSettlesOldOnes(t *testing.T) {
 	}
 }
 
+func TestNoNewRecordSlipsIntoAFullRedisBehindAnOldOne(t *testing.T) {
+	client := redistest.Start(t).Client(t)
+	s := newRecordStore(t, client, nil)
+	var wg sync.WaitGroup
+	for i := range 100 {
+		wg.Go(func() { mustClaimRecord(t, s, namedClaim(strconv.Itoa(i), 1), true) })
+	}
+	wg.Wait()
+	if err := client.ConfigSet(t.Context(), "maxmemory", "1").Err(); err != nil {
+		t.Fatal(err)
+	}
+	for i := range 100 {
+		wg.Go(func() { mustCompleteRecord(t, s, namedClaim(strconv.Itoa(i), 1), "kept") })
+		wg.Go(func() {
+			if _, err := s.ClaimRecord(t.Context(), namedClaim(strconv.Itoa(100+i), 1)); !errors.Is(err, store.ErrRecordsFull) {
+				t.Errorf("a new claim gave %v, want ErrRecordsFull", err)
+			}
+		})
+	}
+	wg.Wait()
+}
+
 func TestEvictionPolicyIsWarnedOfOnce(t *testing.T) {
 	for policy, want := range map[string]int{"noeviction": 0, "volatile-lru": 1, "allkeys-lfu": 1} {
 		server := redistest.Start(t, "--maxmemory", "100mb", "--maxmemory-policy", policy, "--rename-command", "CONFIG", "")
@@ -198,19 +222,31 @@ func TestEvictionPolicyIsWarnedOfOnce(t *testing.T) {
 	}
 }
 
-func TestRecordsAreRefusedOnARing(t *testing.T) {
+func TestRecordsAreRefusedOnClientsThatMoveKeys(t *testing.T) {
 	m := miniredis.RunT(t)
-	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": m.Addr()}})
-	t.Cleanup(func() { _ = ring.Close() })
-	s := newRecordStore(t, ring, nil)
-	_, claimErr := s.ClaimRecord(t.Context(), namedClaim("k", 1))
-	for _, err := range []error{s.CheckRecords(), claimErr} {
-		if err == nil || !strings.Contains(err.Error(), "Ring") {
-			t.Errorf("got %v, want an error that names the Ring", err)
-		}
+	multi, err := redis.NewMultiDBClient(t.Context(), &redis.MultiDBOptions{
+		Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: m.Addr()}, Weight: 1}},
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
-	if keys := m.Keys(); len(keys) != 0 {
-		t.Errorf("the Ring was given %q", keys)
+	for name, client := range map[string]redis.UniversalClient{
+		"Ring": redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": m.Addr()}}), "MultiDBClient": multi,
+	} {
+		t.Cleanup(func() { _ = client.Close() })
+		s := newRecordStore(t, client, nil)
+		_, claimErr := s.ClaimRecord(t.Context(), namedClaim("k", 1))
+		for _, err := range []error{s.CheckRecords(), claimErr} {
+			if err == nil || !strings.Contains(err.Error(), name) {
+				t.Errorf("got %v, want an error that names the %s", err, name)
+			}
+		}
+		if keys := m.Keys(); len(keys) != 0 {
+			t.Errorf("the %s was given %q", name, keys)
+		}
+		exactly(t, quotaOn(t, s, name, 1), "limits still work", 1)
+		_ = s.Close()
+		m.FlushAll()
 	}
 }
 

@@ -40,8 +40,9 @@ type shard struct {
 }
 
 func newShard(s *Store, addr string, node redis.UniversalClient) *shard {
-	sh := &shard{store: s, addr: addr, conns: &connections{store: s, node: node, sweeping: make(turn, 1)}}
+	sh := &shard{store: s, addr: addr}
 	sh.watch = batch.NewShard(func(answered func()) { sh.conns.sweep(time.Now(), answered) })
+	sh.conns = &connections{store: s, node: node, watch: sh.watch, sweeping: make(turn, 1)}
 	sh.limits = newLane(sh, sh.sendSteps, 8, maxBatch)
 	sh.debts = newLane(sh, sh.sendSteps, 1, maxDebtBatch)
 	sh.slots = newLane(sh, sh.sendSlotOps, 4, maxBatch)
@@ -114,16 +115,21 @@ func (all *shards) of(key string) *shard {
 		return all.common
 	}
 	addr := node.Options().Addr
-	sh, ok := all.byAddr.Load(addr)
-	if !ok {
-		if all.count.Load() >= maxShards {
-			return all.common
-		}
-		if sh, ok = all.byAddr.LoadOrStore(addr, newShard(all.store, addr, node)); !ok {
+	known, ok := all.byAddr.Load(addr)
+	switch {
+	case ok && known.(*shard).conns.node == node:
+		return known.(*shard)
+	case ok: // the client has dropped this server, and met it again
+		all.byAddr.CompareAndSwap(addr, known, newShard(all.store, addr, node))
+	case all.count.Load() >= maxShards:
+		return all.common
+	default:
+		if _, raced := all.byAddr.LoadOrStore(addr, newShard(all.store, addr, node)); !raced {
 			all.count.Add(1)
 		}
 	}
-	return sh.(*shard)
+	known, _ = all.byAddr.Load(addr)
+	return known.(*shard)
 }
 
 // learnRoutes lets of tell shards apart from now on. It may block.

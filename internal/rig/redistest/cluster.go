@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ import (
 
 const clusterSlots = 16384
 
-// A Cluster is three masters with no replicas. It goes on serving the other
+// A Cluster is three masters, at first with no replicas. It goes on serving the other
 // slots when one master is down.
 type Cluster struct {
 	// Masters are the servers.
@@ -22,6 +23,7 @@ type Cluster struct {
 
 	admins []*redis.Client
 	ids    []string
+	bus    string // the port of the last master's bus
 }
 
 // StartCluster runs a Redis Cluster until the test ends. Each server gets these extra arguments.
@@ -43,6 +45,7 @@ func StartCluster(tb testing.TB, args ...string) *Cluster {
 			tb.Fatalf("forming the cluster: %v", err)
 		}
 		c.Masters, c.admins, c.ids = append(c.Masters, s), append(c.admins, admin), append(c.ids, id)
+		c.bus = bus
 	}
 	for _, admin := range c.admins {
 		await(tb, "the cluster to form", func() bool {
@@ -76,6 +79,38 @@ func startClusterNode(tb testing.TB, args []string) (s *Server, bus string) {
 
 // Addrs returns the masters' addresses.
 func (c *Cluster) Addrs() []string { return addrsOf(c.Masters) }
+
+// AddReplica gives the first master a replica, and waits until it could take over.
+// The function that it returns makes it do so at once, as an election would, and
+// waits until the other masters know.
+func (c *Cluster) AddReplica(tb testing.TB) (promote func()) {
+	tb.Helper()
+	ctx := tb.Context()
+	s, _ := startClusterNode(tb, nil)
+	admin := s.Client(tb)
+	host, port, _ := net.SplitHostPort(c.Masters[len(c.Masters)-1].Addr)
+	if err := errors.Join(
+		c.admins[0].ConfigSet(ctx, "repl-diskless-sync", "no").Err(),
+		admin.Do(ctx, "cluster", "meet", host, port, c.bus).Err(),
+	); err != nil {
+		tb.Fatal(err)
+	}
+	await(tb, "the replica to meet its master", func() bool { return admin.ClusterReplicate(ctx, c.ids[0]).Err() == nil })
+	await(tb, "the replica to catch up", func() bool { return strings.Contains(admin.Info(ctx, "replication").Val(), "master_link_status:up") })
+	for _, master := range c.admins {
+		await(tb, "the masters to know the replica", func() bool { return len(master.ClusterSlaves(ctx, c.ids[0]).Val()) == 1 })
+	}
+	return func() {
+		if err := admin.Do(ctx, "cluster", "failover", "takeover").Err(); err != nil {
+			tb.Fatal(err)
+		}
+		for _, master := range c.admins[1:] {
+			await(tb, "the promotion", func() bool {
+				return slices.ContainsFunc(master.ClusterSlots(ctx).Val(), func(r redis.ClusterSlot) bool { return r.Nodes[0].Addr == s.Addr })
+			})
+		}
+	}
+}
 
 // MoveKey hands key's slot to the next master, as a resharding does. It calls
 // between after each step: with the move begun, with the keys moved, and at the end.

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// A Proxy stands between a client and Redis, and loses replies on demand.
+// A Proxy stands between a client and Redis, and loses replies or connections on demand.
 type Proxy struct {
 	// Addr is the address for the client.
 	Addr string
@@ -16,7 +16,11 @@ type Proxy struct {
 	mu     sync.Mutex
 	marker []byte // a request that holds it loses its reply; nil for none
 	times  int
-	silent atomic.Bool
+	target string
+
+	silent   atomic.Bool
+	accepted atomic.Int64 // connections so far
+	dropped  atomic.Int64 // of those, counting from the first
 }
 
 // NewProxy forwards connections to target until the test ends.
@@ -27,14 +31,14 @@ func NewProxy(tb testing.TB, target string) *Proxy {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() { _ = l.Close() })
-	p := &Proxy{Addr: l.Addr().String()}
+	p := &Proxy{Addr: l.Addr().String(), target: target}
 	go func() {
 		for {
 			conn, err := l.Accept()
 			if err != nil {
 				return
 			}
-			go p.serve(conn, target)
+			go p.serve(conn, p.accepted.Add(1))
 		}
 	}()
 	return p
@@ -51,6 +55,20 @@ func (p *Proxy) CutReplies(marker string, n int) {
 // Silence discards every reply while on. Requests still reach Redis.
 func (p *Proxy) Silence(on bool) { p.silent.Store(on) }
 
+// DropOpen discards all that is sent on the connections that are open now, and
+// tells neither end, as a firewall that has forgotten them does.
+func (p *Proxy) DropOpen() { p.dropped.Store(p.accepted.Load()) }
+
+// Retarget sends new connections to another server, as a change of DNS does.
+func (p *Proxy) Retarget(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
+
+// Accepted returns how many connections have been made.
+func (p *Proxy) Accepted() int64 { return p.accepted.Load() }
+
 func (p *Proxy) marked(request []byte) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -61,8 +79,11 @@ func (p *Proxy) marked(request []byte) bool {
 	return true
 }
 
-func (p *Proxy) serve(client net.Conn, target string) {
+func (p *Proxy) serve(client net.Conn, number int64) {
 	defer client.Close()
+	p.mu.Lock()
+	target := p.target
+	p.mu.Unlock()
 	server, err := net.Dial("tcp", target)
 	if err != nil {
 		return
@@ -71,6 +92,9 @@ func (p *Proxy) serve(client net.Conn, target string) {
 	go func() {
 		defer server.Close()
 		pump(client, func(b []byte) bool {
+			if number <= p.dropped.Load() {
+				return true
+			}
 			if p.marked(b) {
 				cut.Store(true)
 			}
