@@ -1,6 +1,6 @@
 // Command limits measures Weir's rate-limit decisions beside its peers'.
 //
-//	go run ./limits [memory] [redis] [local-first] [size]
+//	go run ./limits [memory] [redis] [distant] [local-first] [size]
 package main
 
 import (
@@ -11,20 +11,22 @@ import (
 	"strconv"
 
 	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/bench/internal/relay"
 )
 
 func main() {
+	relay.Serve()
 	if path := os.Getenv("CPU_PROFILE"); path != "" {
 		check(pprof.StartCPUProfile(must(os.Create(path))))
 		defer pprof.StopCPUProfile()
 	}
-	parts, names := map[string]func(){"memory": inMemory, "redis": onRedis, "local-first": localFirst, "size": sizes}, os.Args[1:]
+	parts, names := map[string]func(){"memory": inMemory, "redis": onRedis, "distant": onDistantRedis, "local-first": localFirst, "size": sizes}, os.Args[1:]
 	if len(names) == 0 {
-		names = []string{"memory", "redis", "local-first", "size"}
+		names = []string{"memory", "redis", "distant", "local-first", "size"}
 	}
 	for _, name := range names {
 		if parts[name] == nil {
-			log.Printf("there is no part %q; use memory, redis, local-first or size", name)
+			log.Printf("there is no part %q; use memory, redis, distant, local-first or size", name)
 			return
 		}
 		parts[name]()

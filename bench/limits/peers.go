@@ -24,11 +24,11 @@ import (
 // Every limit is a count for this period, which is long so that keys keep their state.
 const period = 30 * 24 * time.Hour
 
-// weir has default settings, apart from a Timeout that a busy machine cannot
-// reach: a degraded decision would not be the work that is being measured.
+// weir has default settings. A degraded decision stops the run, since it is not
+// the work that is being measured.
 func weir(name string, st store.Limiter, count int) limiter {
 	l := must(ratelimit.New(ratelimit.Config{
-		Name: name, Store: st, Limits: []ratelimit.Limit{{Count: int64(count), Period: period}}, Timeout: 10 * time.Second,
+		Name: name, Store: st, Limits: []ratelimit.Limit{{Count: int64(count), Period: period}},
 	}))
 	return limiter{name, func(key string) bool {
 		d, err := l.Allow(context.Background(), key)
@@ -98,20 +98,4 @@ func throttledLimiter(count int) limiter {
 func redisRate(client *redis.Client, count int) limiter {
 	l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: count, Burst: count, Period: period}
 	return limiter{"go-redis/redis_rate", func(key string) bool { return must(l.Allow(context.Background(), key, limit)).Allowed > 0 }}
-}
-
-// bounded gives l the least that bounds a wait on a default client: another
-// goroutine makes the call, and the caller waits for it or a timer.
-func bounded(l limiter) limiter {
-	return limiter{l.name + ", bounded", func(key string) bool {
-		allowed, timer := make(chan bool, 1), time.NewTimer(10*time.Second)
-		defer timer.Stop()
-		go func() { allowed <- l.allow(key) }()
-		select {
-		case ok := <-allowed:
-			return ok
-		case <-timer.C:
-			panic("no answer from Redis")
-		}
-	}}
 }

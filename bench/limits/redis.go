@@ -41,10 +41,14 @@ func (s *server) client() *redis.Client {
 	return c
 }
 
-func (s *server) weir(name string, localFirst bool, count int) limiter {
+func (s *server) store(localFirst bool) *redisstore.Store {
 	st := must(redisstore.New(s.client(), redisstore.Config{LocalFirst: localFirst}))
 	s.closers = append(s.closers, st.Close)
-	return weir(name, st, count)
+	return st
+}
+
+func (s *server) weir(name string, localFirst bool, count int) limiter {
+	return weir(name, s.store(localFirst), count)
 }
 
 // info returns the number that follows prefix in Redis's INFO.
@@ -71,30 +75,20 @@ func onRedis() {
 		row    row
 		target float64
 	}{
-		{redisRow(1, 64, true), 8}, {redisRow(1, 64, false), 8},
-		{redisRow(10_000, 64, true), 2}, {redisRow(10_000, 64, false), 2},
-		{redisRow(1, 1, true), 0.85}, {redisRow(10_000, 1, true), 0.85}, {redisRow(10_000, 1, false), 0.85},
+		{redisRow(1, 64, true), 12}, {redisRow(1, 64, false), 12},
+		{redisRow(10_000, 64, true), 3}, {redisRow(10_000, 64, false), 3},
+		{redisRow(1, 1, true), 0},
 	} {
-		for _, cores := range []int{1, 2} {
-			c.row.plan.Cores = cores
-			withRedis(func(s *server) { s.compare(c.row, c.target) })
-		}
+		withRedis(func(s *server) { s.compare("Redis on loopback", c.row, c.target) })
 	}
 }
 
-func (s *server) compare(r row, target float64) {
+// compare runs one row, which has no target if that is zero.
+func (s *server) compare(where string, r row, target float64) {
 	n := r.redisCount()
-	limiters := []limiter{s.weir("Weir", false, n), ululeOnRedis(s.client(), n), redisRate(s.client(), n)}
-	if r.plan.Callers == 1 {
-		limiters = append(limiters, bounded(ululeOnRedis(s.client(), n)))
-	}
-	results := r.run(limiters...)
-	speed := compare.Print("On Redis, "+r.String(), results[0], results[1:3]...)
-	compare.Verdict(speed >= target, "%.2fx the best peer; want %vx", speed, target)
-	if r.plan.Callers == 1 {
-		speed = results[0].SpeedOver(results[2])
-		compare.Verdict(speed >= 1, "%.2fx redis_rate; want 1x", speed)
-		fmt.Printf("  ulule with a bounded wait is %.2fx as fast as ulule\n", results[3].SpeedOver(results[1]))
+	results := r.run(s.weir("Weir", false, n), ululeOnRedis(s.client(), n), redisRate(s.client(), n))
+	if speed := compare.Print(where+", "+r.String(), results[0], results[1:]...); target > 0 {
+		compare.Verdict(speed >= target, "%.2fx the best peer; want %vx", speed, target)
 	}
 }
 
