@@ -76,7 +76,9 @@ func TestRecipePlans(t *testing.T) {
 func TestAMonthlyQuotaNamesItsRenewalExactly(t *testing.T) {
 	onRecipeStores(t, func(t *testing.T, st store.Limiter) {
 		limiter, err := ratelimit.New(ratelimit.Config{Name: "quota", Store: st,
-			LimitsFor: func(context.Context, string) ([]ratelimit.Limit, error) { return ratelimit.ParseLimits("2/month day=17") },
+			LimitsFor: func(context.Context, string) ([]ratelimit.Limit, error) {
+				return ratelimit.ParseLimits("2/month day=17")
+			},
 		})
 		h, elapsed := wrapperByAccount(t, limiter, err), 0
 		for _, days := range []int{16, 31, 29, 31} { // to 17 January 2000, and then whole months

@@ -11,8 +11,8 @@ import (
 )
 
 // Block refuses key for d, on every replica and under any limits, until Unblock or
-// Reset lifts it. It never shortens an earlier block. A key that is Unlimited, or
-// is spending credit under redisstore's LocalFirst, may pass for another 250 ms.
+// Reset lifts it. It never shortens an earlier block. An Unlimited key, which
+// asks the store only four times a second, may pass for another 250 ms.
 //
 // After an error the other replicas may not know of the block. It is safe to repeat.
 func (l *Limiter) Block(ctx context.Context, key string, d time.Duration) error {

@@ -244,7 +244,7 @@ func (a *acquisition) finish(err error) (Slot, error) {
 		e.Outcome, e.Err = OutcomeError, err
 	}
 	if a.emit(e, a.call); !a.slot.Allowed && a.sent {
-		go a.holding.withdraw(time.Now()) // the caller has had its Timeout
+		go a.withdraw(time.Now()) // the caller has had its Timeout
 	}
 	return a.slot, err
 }

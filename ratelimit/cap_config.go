@@ -60,12 +60,12 @@ func NewCap(cfg CapConfig) (*Cap, error) {
 	err := check(common, cfg.Hooks)
 	switch {
 	case cfg.Max <= 0 && cfg.MaxFor == nil:
-		err = fmt.Errorf("Max is %d; use 1 or more, or Uncapped, or set CapConfig.MaxFor", cfg.Max)
+		err = fmt.Errorf(".Max is %d; use 1 or more, or Uncapped, or set CapConfig.MaxFor", cfg.Max)
 	case cfg.Max != 0 && cfg.MaxFor != nil:
-		err = errors.New("Max and CapConfig.MaxFor are both set; return the default cap from the function")
+		err = errors.New(".Max and CapConfig.MaxFor are both set; return the default cap from the function")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("ratelimit: CapConfig.%w", err)
+		return nil, fmt.Errorf("ratelimit: CapConfig%w", err)
 	}
 	c := &Cap{
 		store: cfg.Store, max: cfg.Max, maxFor: cfg.MaxFor, hooks: slices.Clone(cfg.Hooks),

@@ -70,12 +70,12 @@ func New(cfg Config) (*Limiter, error) {
 	err := check(common, cfg.Hooks)
 	switch {
 	case len(cfg.Limits) == 0 && cfg.LimitsFor == nil:
-		err = errors.New("Limits is empty; list a limit such as PerMinute(100), or set Config.LimitsFor")
+		err = errors.New(".Limits is empty; list a limit such as PerMinute(100), or set Config.LimitsFor")
 	case len(cfg.Limits) > 0 && cfg.LimitsFor != nil:
-		err = errors.New("Limits and Config.LimitsFor are both set; return the default limits from the function")
+		err = errors.New(".Limits and Config.LimitsFor are both set; return the default limits from the function")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("ratelimit: Config.%w", err)
+		return nil, fmt.Errorf("ratelimit: Config%w", err)
 	}
 	if cfg.Store == nil {
 		cfg.Store = memstore.New(memstore.Config{Logger: cfg.Logger})
@@ -83,7 +83,7 @@ func New(cfg Config) (*Limiter, error) {
 	}
 	l := &Limiter{store: cfg.Store, features: cfg.Store.LimitFeatures(), limitsFor: cfg.LimitsFor, hooks: slices.Clone(cfg.Hooks)}
 	if err := cfg.checkShares(l.features); err != nil {
-		return nil, fmt.Errorf("ratelimit: Config.%w", err)
+		return nil, fmt.Errorf("ratelimit: Config%w", err)
 	}
 	l.shares, l.onShare = slices.Compact(slices.Sorted(slices.Values(cfg.Shares))), cfg.OnShare
 	if l.limitsFor == nil {
@@ -118,21 +118,21 @@ type settings struct {
 	log        *slog.Logger
 }
 
-// check returns an error that starts with the name of the field at fault.
+// check returns an error that starts with the selector of the field at fault.
 func check[H ~func(context.Context, E), E any](s settings, hooks []H) error {
 	switch v := reflect.ValueOf(s.store); {
 	case v.Kind() == reflect.Pointer && v.IsNil():
-		return errors.New("Store holds a nil pointer; pass a store, or leave the field out to count in this process")
+		return errors.New(".Store holds a nil pointer; pass a store, or leave the field out to count in this process")
 	case s.store != nil && s.name == "":
-		return errors.New(`Name is required with a Store; give each limiter or cap its own, such as "api"`)
+		return errors.New(`.Name is required with a Store; give each limiter or cap its own, such as "api"`)
 	case s.timeout < 0:
-		return errors.New("Timeout is negative; leave it zero for the store's default")
+		return errors.New(".Timeout is negative; leave it zero for the store's default")
 	case s.onOutage > OutageRefuse:
-		return errors.New("OnOutage is unknown; use OutageLocal, OutageAllow or OutageRefuse")
+		return errors.New(".OnOutage is unknown; use OutageLocal, OutageAllow or OutageRefuse")
 	case s.maxWaiters < 0 || s.maxWaiters > mostWaiters:
-		return fmt.Errorf("MaxWaiters must be from 0 to %d; leave it zero for 1,000", mostWaiters)
+		return fmt.Errorf(".MaxWaiters must be from 0 to %d; leave it zero for 1,000", mostWaiters)
 	case slices.ContainsFunc(hooks, func(h H) bool { return h == nil }):
-		return errors.New("Hooks holds a nil hook; leave it out")
+		return errors.New(".Hooks holds a nil hook; leave it out")
 	}
 	return nil
 }

@@ -161,7 +161,7 @@ func TestLimitsForGivesEachKeyItsPlanAndNeverAdmitsOnAnError(t *testing.T) {
 			}
 		}
 		plans["free"][0].Count = 5 // the same slice, changed in place
-		spend(t, l, "free", 1, true, map[bool]int64{true: 2, false: 4}[st.LimitFeatures().CarriesUsage])
+		spend(t, l, "free", 1, true, 2)
 		plans["free"][0].Count = 2
 		spend(t, l, "free", 1, false, 0)
 	})

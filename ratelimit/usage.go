@@ -97,19 +97,19 @@ type ShareEvent struct {
 	_ [0]func()
 }
 
-// checkShares returns an error that starts with the name of the field at fault.
+// checkShares returns an error that starts with the selector of the field at fault.
 func (cfg *Config) checkShares(features store.LimitFeatures) error {
 	switch {
 	case len(cfg.Shares) == 0 && cfg.OnShare == nil:
 		return nil
 	case len(cfg.Shares) == 0 || cfg.OnShare == nil:
-		return errors.New("Shares and Config.OnShare go together; set both, as in Shares: []int{80, 100}")
+		return errors.New(".Shares and Config.OnShare go together; set both, as in Shares: []int{80, 100}")
 	case len(cfg.Shares) > 4 || slices.Min(cfg.Shares) < 1 || slices.Max(cfg.Shares) > 100:
-		return fmt.Errorf("Shares is %v; list up to 4 percentages from 1 to 100", cfg.Shares)
+		return fmt.Errorf(".Shares is %v; list up to 4 percentages from 1 to 100", cfg.Shares)
 	case !features.Shares:
-		return errors.New("Shares is set, but the store cannot report them; use another store")
+		return errors.New(".Shares is set, but the store cannot report them; use another store")
 	case cfg.LimitsFor == nil && !slices.ContainsFunc(cfg.Limits, func(l Limit) bool { return l.Algorithm == FixedWindow || l.unlimited }):
-		return errors.New(`Shares is set, but no limit has windows to report them in; use one such as "1000/month" or "1000/day fixed_window"`)
+		return errors.New(`.Shares is set, but no limit has windows to report them in; use one such as "1000/month" or "1000/day fixed_window"`)
 	}
 	return nil
 }

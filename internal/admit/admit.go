@@ -185,7 +185,7 @@ func (g *Gate) takeSlots(ctx context.Context, charges []Charge) *Charge {
 func (g *Gate) stops(ctx context.Context, c *Charge) bool {
 	switch {
 	case c.failed() && c.Shadow:
-		g.public(ctx, c.Err)
+		_ = g.public(ctx, c.Err) // for the log alone
 	case len(g.Refusals) > 0 && !c.failed() && !c.unavailable():
 		g.tell(ctx, c)
 	}
