@@ -191,7 +191,8 @@ func ReportCost(ctx context.Context, cost int64) bool { return admit.ReportCost(
 
 // A DecisionWriter answers as [RateLimit] would, for a handler that asks a
 // limiter itself. It takes what the limiter returned and sets the headers. Then
-// it either reports true, or writes the refusal and reports false.
+// it either reports true, or writes the refusal and reports false. Of the
+// decisions from [ratelimit.AllowAll], give it the [ratelimit.Tightest].
 type DecisionWriter func(w http.ResponseWriter, r *http.Request, d ratelimit.Decision, err error) (proceed bool)
 
 // NewDecisionWriter returns the writer of limiter's decisions. Of cfg it uses

@@ -120,6 +120,21 @@ func TestARequestThatFindsNoSlotSpendsNoQuota(t *testing.T) {
 	}
 }
 
+func TestADecisionWriterBlamesNoKeyThatHadRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		orgs, users := limiterFrom(t, "orgs", nil, "9/day"), limiterFrom(t, "users", nil, "1/min")
+		answer := middleware.NewDecisionWriter(orgs, middleware.RateLimitConfig{})
+		h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			ds, err := ratelimit.AllowAll(r.Context(), ratelimit.Charge{Limiter: orgs, Key: "acme"}, ratelimit.Charge{Limiter: users, Key: "ann"})
+			if answer(w, r, ds[0], err) {
+				reached(w, r)
+			}
+		})
+		getLimited(t, h).passed()
+		getLimited(t, h).refused(429, "rate_limited").blames("").has("Retry-After", "60", "X-Should-Retry", "")
+	})
+}
+
 func TestAnUpstreamsHeadersEarnNoRefund(t *testing.T) {
 	l := limiterFrom(t, "api", nil, "9/day")
 	getLimited(t, middleware.RateLimit(l, middleware.RateLimitConfig{})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

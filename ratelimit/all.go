@@ -17,9 +17,9 @@ import (
 
 // AllowAll makes up to 16 charges, such as a user's and an organisation's, all or
 // none. It returns a Decision for each, in order, and they agree on Allowed. In a
-// refusal, a key that had room says so by [Decision.HadRoom], and [Tightest] finds
-// the one that refused. Charges to one key of one Limiter count as one request
-// with their costs added. The errors are those of [Limiter.AllowN].
+// refusal, [Tightest] finds the one that refused. A key that had room says so by
+// [Decision.HadRoom], and has that one's RetryAfter. Charges to one key of one Limiter
+// count as one request with their costs added. The errors are those of [Limiter.AllowN].
 //
 // Keys in one store, or all in memory, are charged in one atomic step. Keys on
 // different servers are looked at together, and then charged one by one, the
@@ -157,6 +157,11 @@ func (g *group) finish(err error) {
 			g.charges[i].begin(d)
 		case d.source != impossible && d.RetryAfter == 0:
 			d.Allowed, d.spared = false, true
+		}
+	}
+	for i, wait := 0, g.ds[Tightest(g.ds)].RetryAfter; i < len(g.ds); i++ {
+		if g.ds[i].spared {
+			g.ds[i].RetryAfter = wait
 		}
 	}
 }

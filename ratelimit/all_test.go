@@ -79,7 +79,7 @@ func chargesAllOrNone(t *testing.T, tm team) {
 		t.Errorf("got %v, want 5 and 1 remaining, the second tightest", ds)
 	}
 	ds = together(t, false, tm.charges("ann", 2)...)
-	if !ds[0].HadRoom() || ds[0].Remaining != 5 || ds[1].HadRoom() || ds[1].RetryAfter < 3*time.Hour || ratelimit.Tightest(ds) != 1 {
+	if !ds[0].HadRoom() || ds[0].Remaining != 5 || ds[0].RetryAfter != ds[1].RetryAfter || ds[1].HadRoom() || ds[1].RetryAfter < 3*time.Hour || ratelimit.Tightest(ds) != 1 {
 		t.Errorf("got %v, want a refusal by the user alone", ds)
 	}
 	together(t, true, tm.charges("bob", 0)...) // which means 1

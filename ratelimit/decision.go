@@ -35,7 +35,6 @@ type Decision struct {
 	Remaining int64
 	// RetryAfter is, for a refusal, the time until this same request would pass.
 	// It is zero if no wait can help: a count of 0, or a cost above the capacity.
-	// It is zero too where HadRoom reports true.
 	RetryAfter time.Duration
 	// ResetAfter is the time until the allowance is whole again.
 	ResetAfter time.Duration

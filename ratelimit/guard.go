@@ -40,6 +40,7 @@ var errSkipped = fmt.Errorf("it is failing, and was not called: %w", store.ErrNo
 //	skipped → failing   a probe succeeds
 //	failing → healthy   that probe, or a call outageCalm after the last failure, writes; logged
 //
+// A shard that is busy, or cannot read one key, is answering: that counts as success.
 // A caller's deadline may be a client's choice, so running out of it proves
 // nothing. For such callers the guard sends the probe itself, in the background.
 type guard struct {
@@ -183,26 +184,27 @@ func (g *guard) startProbe(ctx context.Context, key string, s *shard) {
 // record learns from a call's result. One that began while its shard was healthy
 // has no s and the zero ticket, which counts only until the circuit first opens.
 func (g *guard) record(ctx context.Context, key string, s *shard, ticket circuit.Ticket, c *storeCall, err error) {
-	outcome := circuit.Neutral
+	answered := true
 	switch {
 	case err == nil:
-		g.succeed(ctx, key, s, ticket, c.wrote)
-		return
 	case errors.Is(err, store.ErrApart):
+		answered = false
 	case ctx.Err() != nil:
+		answered = false
 		g.leave(ctx, key, c.took)
 	case errors.Is(err, store.ErrBusy):
 		g.warn(ctx, c, "ratelimit: the store is too busy for some calls, and their requests are refused", err)
 	case errors.Is(err, store.ErrUnreadable):
 		g.warn(ctx, c, "ratelimit: a key cannot be read, and the outage policy decides for it until it is reset or expires", err)
-		outcome = circuit.Success
 	default:
 		c.err = err
 		g.fail(ctx, key, ticket, err)
 		return
 	}
-	if s != nil {
-		s.circuit.Report(ticket, outcome)
+	if s != nil && answered {
+		g.succeed(ctx, key, s, ticket, c.wrote && err == nil)
+	} else if s != nil {
+		s.circuit.Report(ticket, circuit.Neutral)
 	}
 }
 

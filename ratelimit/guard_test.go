@@ -48,6 +48,24 @@ func TestABusyStoreIsNeverGuessedFor(t *testing.T) {
 	}
 }
 
+func TestAStoreThatComesBackBusyIsNoLongerGuessedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st := newLink(1)
+		l := newLimiter(t, ratelimit.Config{Store: st, OnOutage: ratelimit.OutageAllow}, ratelimit.PerDay(5))
+		st.fail(frozen)
+		for range 5 {
+			_, _ = l.Allow(t.Context(), "key")
+		}
+		st.fail(failing(store.ErrBusy))
+		time.Sleep(250 * time.Millisecond)
+		for range 5 {
+			if d, err := l.Allow(t.Context(), "key"); err != nil || d.Degraded || !d.Unavailable() {
+				t.Fatalf("got %v, %v; want a refusal that is no guess", d, err)
+			}
+		}
+	})
+}
+
 func TestAWaiterOutwaitsABusyStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		st := newLink(1)

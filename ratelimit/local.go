@@ -46,8 +46,9 @@ func (s *localLimits) shareOf(whole *plan) *share {
 		limits[i].Count, limits[i].Burst = sh.of(l.Count), sh.of(l.Burst)
 	}
 	var err error
-	if sh.plan, err = newPlan(nil, s.name, s.memory().LimitFeatures(), limits); err != nil {
-		sh.plan = whole // rounding has put a bucket's fill time past its bound
+	features := s.memory().LimitFeatures()
+	if sh.plan, err = newPlan(nil, s.name, features, limits); err != nil { // rounding has put a bucket's fill time past its bound
+		sh.plan, _ = newPlan(nil, s.name, features, whole.limits)
 	}
 	whole.share.Store(sh)
 	return sh

@@ -88,6 +88,8 @@ func (g *Gate) refuse(w http.ResponseWriter, r *http.Request, c *Charge) {
 		if e.Message = fmt.Sprintf("Too many requests at once: the concurrency limit is %d.", c.slot.Max); e.RetryAfter == 0 {
 			e.Message = forGood(w, "The concurrency limit is 0")
 		}
+	case c.decision.HadRoom(): // a handler's own AllowAll, of which it passed on another key's decision
+		e.RetryAfter, e.Message = c.decision.RetryAfter, "Too many requests."
 	case c.decision.Blocked:
 		e.RetryAfter, e.Limit = c.decision.RetryAfter, "blocked"
 		e.Message = "This client is blocked. Try again after the seconds in Retry-After."
