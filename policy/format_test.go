@@ -78,6 +78,9 @@ func Describe(path string, cfg Config) (string, error) {
 	var lines []string
 	for _, pl := range s.plans {
 		lines = append(lines, fmt.Sprintf("%s: %q cap=%d", pl.owner, pl.limits, pl.concurrency))
+		for value, a := range pl.overrides {
+			lines = append(lines, fmt.Sprintf("%s for %s: %q cap=%d", pl.owner, value, a.limits, a.concurrency))
+		}
 	}
 	for _, u := range s.rules {
 		cost := fmt.Sprint(u.cost)
@@ -86,6 +89,12 @@ func Describe(path string, cfg Config) (string, error) {
 		}
 		lines = append(lines, fmt.Sprintf("rule %s: key=%s %q cap=%d plan=%s cost=%s %v shadow=%t kill=%t/%v",
 			u.id, u.key.id, u.limits, u.concurrency, u.plan, cost, u.onOutage, u.shadow, u.kill, u.retryAfter))
+		for _, t := range u.also {
+			lines = append(lines, fmt.Sprintf("rule %s: key=%s %q cap=%d plan=%s", t.owner, t.key.id, t.limits, t.concurrency, t.plan))
+		}
+		if u.counts != nil {
+			lines = append(lines, fmt.Sprint("rule ", u.id, " counts ", slices.DeleteFunc([]int{200, 401, 403, 404, 500}, func(s int) bool { return !u.counts(s) })))
+		}
 	}
 	for id, t := range s.targets {
 		lines = append(lines, fmt.Sprintf("target %s: %s %q cap=%d %v provider=%s fallbacks=%s retry=%d/%v/%v/%v/%v", id, t.URL, t.limits, t.concurrency, t.onOutage,
