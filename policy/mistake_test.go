@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 
 func TestRouteThatCannotMatchWhatWasMeantIsRefusedWithTheMend(t *testing.T) {
 	for mend, routes := range map[string][]string{
-		"write a rule for each":       {"/login,/signup", "/login|/signup", "/login;/signup", "/login,signup", "POST /login,", "/(login|signup)", "GET+POST /a"},
+		"write a rule for each":       {"/login,/signup", "/login|/signup", "/login;/signup", "/login,signup", "/login, /signup", "/login，/signup", "POST /login,", "/(login|signup)", "GET+POST /a"},
 		`"/users/{id}"`:               {"/users/[id]", "/users/[...slug]", "/{org}/[id]", "/users/$id", "/users/%s", "/users/%d/posts", "/users/(id)", "/a/v<n>"},
 		"end the path with a slash":   {"/v1/...", "/v1...", "/v1/…", "/v1/.../edit", `/users/\d+`, "/users/.+", "/login$"},
 		"start the path with a slash": {"v1.0/login", "api.v2/login", "index.php/login", "^/login"},
@@ -84,5 +85,81 @@ func TestLoadThatFailsLeavesNothingBehind(t *testing.T) {
 	}
 	if _, err := policy.Load(save(t, "", good), cfg); err != nil || len(joined) == 0 {
 		t.Errorf("the mended file gave %v and joined %q, want it to join", err, joined)
+	}
+}
+
+func TestCommaInANumberIsNamed(t *testing.T) {
+	for fields, number := range map[string]string{
+		"limits: [10/s, 10,500/day]": "10,500", "limits: [1,000,000/month]": "1,000,000", "limits: 1,000/day": "1,000", "limits: [1/s burst 1,000]": "1,000",
+		"limits: [10,500 per day, 1/s]": "10,500", "limits: ['1/s, 10,500/day']": "10,500",
+	} {
+		wantProblem(t, program(), rules("/: {"+fields+"}"), "the separator in "+number+" is ambiguous")
+	}
+	wantProblem(t, program(), rules("/: {concurrency: 1,000, cost: 1}"), `"1,000" is not a number…no comma`)
+}
+
+func TestOptionOfALimitMayFollowACommaButIsNoField(t *testing.T) {
+	want := describe(t, rules("/: {limits: [5/month day=15, 1/s lockout=1h]}"))
+	for _, limits := range []string{"[5/month, day=15, 1/s, lockout=1h]", "5/month, day=15, 1/s, lockout=1h", "[5/month day=15,1/s lockout=1h]"} {
+		if got := describe(t, rules("/: {limits: "+limits+"}")); got != want {
+			t.Errorf("%s: got %s, want %s", limits, got, want)
+		}
+	}
+	wantProblem(t, program(), rules("/: {limits: 5/min, lockout: 15m}"), `unknown field "lockout"…inside a limit`)
+	wantProblem(t, program(), rules("/: {limits: 5/month zone=Europe/Berln}"), `the zone "Europe/Berln" is unknown`)
+}
+
+func TestSpecialSpacesAreNamed(t *testing.T) {
+	for _, space := range []string{"\u00a0", "\u3000", "\u2003", "\u202f"} {
+		for _, rule := range []string{"/:\n____limits: 5/min", "/:\n    limits: 5/min\n  __cost: 2", "/:\n    limits:_5/min", "/:_{limits: 5/min}", "/:\n    limits:\n    -_5/min"} {
+			text := rules(strings.ReplaceAll(rule, "_", space))
+			for _, end := range []string{"\n", "\r\n", "\r"} {
+				wantProblem(t, program(), strings.ReplaceAll(text, "\n", end), "no-break space")
+			}
+		}
+	}
+	describe(t, rules("/: {limits: 5/min} # note:\u00a0fine"))
+}
+
+func TestCommentAroundJSONIsNamed(t *testing.T) {
+	const body = "{\n  \"version\": 1,\n  \"rules\": {}\n}\n"
+	for _, text := range []string{
+		"// exported\n" + body, "// by: ann\n" + body, "\ufeff\r\n  /* a\n b */\n" + body, "# a\n<!-- b -->\n" + body, body + "// end\n", strings.Replace(body, "{}", "{} /* none */", 1),
+	} {
+		wantProblem(t, program(), text, "start the comment…with #")
+	}
+	describe(t, "# exported\n"+body)
+}
+
+func TestTooManyRulesAreCounted(t *testing.T) {
+	var text strings.Builder
+	for i := range 10_000 {
+		fmt.Fprintf(&text, "  /r%d: {key: ip, limits: 1/s, cost: 1, shadow: no, concurrency: 2}\n", i)
+	}
+	wantProblem(t, program(), "version: 1\nrules:\n"+text.String(), "more than 1,000 entries: 10000 rules")
+}
+
+func TestRefusingAFileCostsInProportionToItsSize(t *testing.T) {
+	for name, line := range map[string]string{
+		"stray fields": "cost: 1\n", "sections": "rules: {}\n", "unknown plans": "  /s%d: {plan: q%d}\n", "rules given twice": "  /r%d: {kill: on}\n",
+	} {
+		cost := func(n int) (bytes uint64) {
+			var plans, good, bad strings.Builder
+			for i := range n {
+				fmt.Fprintf(&plans, "  p%d: {limits: 1/s}\n", i)
+				fmt.Fprintf(&good, "  /r%d: {limits: 1/s}\n", i)
+				bad.WriteString(strings.ReplaceAll(line, "%d", fmt.Sprint(i)))
+			}
+			path := save(t, "", "version: 1\nplans:\n"+plans.String()+"rules:\n"+good.String()+bad.String())
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			_, err := policy.Load(path, program())
+			runtime.ReadMemStats(&after)
+			problemsOf(t, err)
+			return after.TotalAlloc - before.TotalAlloc
+		}
+		if small, large := cost(50), cost(500); large > 15*small {
+			t.Errorf("%s: a file 10 times as large allocates %d times as much", name, large/small)
+		}
 	}
 }

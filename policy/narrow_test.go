@@ -134,8 +134,8 @@ func TestLoadLogsWhatARuleKeepsOnce(t *testing.T) {
 	}
 }
 
-func TestRuleWithNothingToKeepIsAProblem(t *testing.T) {
-	for _, rule := range []string{"/a: {}", "/a: {shadow: true, cost: 2}", "a.test/: {cost: 2}"} {
+func TestRuleThatKeepsNothingOrChangesNothingIsAProblem(t *testing.T) {
+	for _, rule := range []string{"/a: {}", "/a: {key: ip, on_outage: local}", "/a: {shadow: true, cost: 2}", "a.test/: {cost: 2}"} {
 		wantProblem(t, program(), rules("/: {limits: 5/s}", rule), "the rule has no limits")
 	}
 	wantProblem(t, program(), rules("/: {limits: 5/s}", "/a: {cost: 6}"), `rules["/a"].cost: a cost of 6 can never pass`)

@@ -78,6 +78,8 @@ func checkMethod(method string) *fault {
 		return nil
 	case slices.Contains(strings.Fields("* ANY ALL HTTP HTTPS WS WSS GRPC PATH PREFIX ROUTE URL READ WRITE CREATE FETCH"), method):
 		return &fault{quote(method) + " is not a method", "for every method, write the path alone"}
+	case method[0] == '/':
+		return &fault{"a route has one path", "write a rule for each"}
 	case strings.ContainsAny(method, ",|/+&;"):
 		return &fault{"a route has one method at most", "write a rule for each, or the path alone"}
 	}
@@ -134,7 +136,7 @@ var mistakes = []struct {
 	{regexp.MustCompile(`\*`), "* is not a wildcard", `end the path with a slash to cover all below it, as in "/v1/", or write {name} for one segment`},
 	{regexp.MustCompile(`\.\.\.(/|$)|…`), "dots are not a wildcard", `end the path with a slash to cover all below it, as in "/v1/"`},
 	{regexp.MustCompile(`[?#]`), "a route has no query or fragment", "write the path alone"},
-	{regexp.MustCompile(`\||,([^-\d]|$)|[;&+]/`), "a route has one path", "write a rule for each" + literally},
+	{regexp.MustCompile(`[|｜，、；]|,([^-\d]|$)|[;&+]/`), "a route has one path", "write a rule for each" + literally},
 	{regexp.MustCompile(`/[:(｛]|/\$|[][<>]|%[a-zA-Z]?(/|$)`), "a wildcard stands in braces", `write it as in "/users/{id}"` + literally},
 	{regexp.MustCompile(`\\|\^|\.\+|\$$`), "a route is no regular expression", "write {name} for one segment, or end the path with a slash" + literally},
 	{regexp.MustCompile("[.:;\"'`‘’“”]$"), "the path ends in punctuation", "remove it" + literally},

@@ -132,7 +132,7 @@ func TestLoginCountsOnlyFailuresAndLocksOut(t *testing.T) {
 
 func TestStatusesAsPeopleWriteThem(t *testing.T) {
 	for text, want := range map[string][]int{
-		"401": {401}, "[401,403]": {401, 403}, "401, 403": {401, 403}, "'401; 5XX'": {401, 500}, "4xx": {400, 401, 403, 499},
+		"401": {401}, "401.0": {401}, "[401,403]": {401, 403}, "401, 403": {401, 403}, "'401; 5XX'": {401, 500}, "4xx": {400, 401, 403, 499},
 		"200-400": {200, 400}, "[2xx, 403 – 500]": {200, 403, 499, 500}, "All": {200, 400, 401, 403, 499, 500},
 	} {
 		g := newRig(t, rules("/: {key: account, limits: 1/day, count_status: "+text+"}"))

@@ -2,13 +2,17 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/weir/weir/internal/mend"
 )
 
 // A reader turns one version of the file into blocks, and gathers its problems.
@@ -46,10 +50,16 @@ func (r *reader) fail(at value, message, mend string) bool {
 	return false
 }
 
-// failWith records another package's reason, which may end in a mend of its own.
-func (r *reader) failWith(at value, reason error, mend string) bool {
-	message, own, _ := strings.Cut(reason.Error(), "; ")
-	return r.fail(at, message, cmp.Or(own, mend))
+// failLimit records why ratelimit refuses a limit, or with none named a list.
+func (r *reader) failLimit(at value, limit string, reason error, otherwise string) {
+	e, ok := errors.AsType[*mend.Error](reason)
+	if !ok {
+		e = &mend.Error{Cause: reason.Error(), Mend: otherwise}
+	}
+	if limit != "" {
+		limit = "limit " + quote(limit) + ": "
+	}
+	r.fail(at, limit+e.Cause, e.Mend)
 }
 
 // failUnknown reports a word that is none of known.
@@ -140,40 +150,42 @@ func (r *reader) items(v value) []value {
 	return items
 }
 
-// rejoin returns n's content, less the cuts that YAML makes at a comma in brackets
-// where the writer meant none: in [10,500/day], {cost: 1,000} and {limits: 1/s, 9/h}.
-func rejoin(n *yaml.Node) []*yaml.Node {
+// rejoin returns n's content, less the cuts that YAML makes at a comma in brackets where
+// the writer meant none: [10,500/day], [5/min, lockout=1h], {cost: 1,000}, {limits: 1/s, 9/h}.
+func rejoin(n *yaml.Node) (content []*yaml.Node) {
 	if n.Style&yaml.FlowStyle == 0 {
 		return n.Content
 	}
-	plain := func(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Style == 0 && n.Value != "" }
-	isNumber := func(n *yaml.Node) bool { return strings.Trim(n.Value, "0123456789") == "" }
-	var content []*yaml.Node
 	for i := 0; i < len(n.Content); i++ {
-		joined := *n.Content[i]
-		texts := []string{joined.Value}
-		for last := n.Content[i]; i+1 < len(n.Content); i++ {
-			next := n.Content[i+1]
-			if !plain(last) || !plain(next) || !isDigit(next.Value[0]) {
+		joined, last := *n.Content[i], n.Content[i]
+		texts := []string{last.Value}
+		for ; i+1 < len(n.Content) && isPlain(last) && isPlain(n.Content[i+1]); i++ {
+			next, space := n.Content[i+1], " "
+			if next.Line == last.Line && next.Column == last.Column+utf8.RuneCountInString(last.Value)+1 {
+				space = ""
+			}
+			if n.Kind == yaml.MappingNode {
+				if i%2 == 0 || n.Content[i+2].Value != "" || !isNull(n.Content[i+2]) || !isDigit(next.Value[0]) && !option.MatchString(next.Value) {
+					break
+				}
+				i++ // the name's value, which it lacks
+			} else if !option.MatchString(next.Value) && !cutNumber.MatchString(last.Value+"\x00"+space+next.Value) {
 				break
 			}
-			touches := next.Line == last.Line && next.Column == last.Column+utf8.RuneCountInString(last.Value)+1
-			if n.Kind == yaml.MappingNode && i%2 == 1 && n.Content[i+2].Value == "" && isNull(n.Content[i+2]) {
-				i++ // a name with no value
-			} else if n.Kind == yaml.MappingNode || !touches || !isDigit(last.Value[len(last.Value)-1]) || !isNumber(last) && !isNumber(next) {
-				break
-			}
-			if last = next; touches {
-				texts = append(texts, next.Value)
-			} else {
-				texts = append(texts, " "+next.Value)
-			}
+			last, texts = next, append(texts, space+next.Value)
 		}
 		joined.Value = strings.Join(texts, ",")
 		content = append(content, &joined)
 	}
 	return content
 }
+
+var (
+	option    = regexp.MustCompile(`(?i)^(burst|day|zone|lockout|name)\s*=`)
+	cutNumber = regexp.MustCompile(`^\d+\x00\d|\d\x00\d+$`)
+)
+
+func isPlain(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Style == 0 && n.Value != "" }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
@@ -217,7 +229,9 @@ func readFields[T any](r *reader, v value, fields []field[T], t *T) map[string]v
 	given := map[string]value{}
 	for _, e := range entries {
 		i := findField(fields, e.name)
-		if i < 0 {
+		if i < 0 && option.MatchString(e.name+"=") && slices.Contains(names, "limits") {
+			r.fail(e.value, "unknown field "+quote(e.name), "use one of "+strings.Join(names, ", ")+`, and write this inside a limit, as in "10/s burst 20", "1000/month day=15" or "5/min lockout=15m"`)
+		} else if i < 0 {
 			r.failUnknown(e.value, "field", e.name, names)
 		} else if first, twice := given[names[i]]; twice {
 			r.failTwice(e.value, first)

@@ -178,7 +178,7 @@ func (r *reader) checkRules(d *document) {
 		r.checkCosts(b, u)
 		switch {
 		case u.limited() || len(u.also) > 0 || b.value.has("kill"):
-		case u.broader != nil && !u.shadow && len(b.value.names) > 0:
+		case u.broader != nil && !u.shadow && (u.has("cost") || u.has("count_status") || u.key.id != u.broader.key.id || u.onOutage != u.broader.onOutage):
 		case len(good) < len(d.rules.blocks) && len(b.value.names) > 0:
 			b.value = nil // the broader rule may be among those that are reported
 		default:

@@ -60,7 +60,7 @@ var traps = []struct {
 	shape         *regexp.Regexp // its group is the place
 	message, mend string
 }{
-	{regexp.MustCompile(`(?m)^[ \t]*([^\P{Zs} ])\p{Zs}*\S`), "the line is indented by a no-break space or another special one", "replace those with plain spaces"},
+	{regexp.MustCompile(`(?m)(?:^|\r)[ \t]*(?:-|[^"'#\r\n]*:)?([^\P{Zs} ])[ \t\p{Zs}]*[^\s\p{Zs}]`), "this is a no-break space, or another that YAML takes for text", "indent and separate with plain spaces"},
 	{regexp.MustCompile(`^\x{feff}?(?:\s|#.*\n)*(//|/\*|<!--|-- |;)`), "this is not how a comment is written", "start the comment with #, or remove it"},
 }
 
@@ -134,7 +134,7 @@ func syntaxMend(data []byte, e *yaml.LoadError) string {
 		switch line = strings.Trim(line, " \t\ufeff"); {
 		case strings.HasPrefix(line, "```"):
 			return "remove the lines of backticks around the file"
-		case strings.HasPrefix(line, "//") || strings.HasPrefix(line, "/*") || strings.Contains(line, " // "):
+		case strings.HasPrefix(line, "//") || strings.HasPrefix(line, "/*") || strings.Contains(line, " // ") || strings.Contains(line, " /* "):
 			return fmt.Sprintf("start the comment on line %d with #, or remove it", n)
 		case strings.Contains(line, "\u00a0"):
 			return fmt.Sprintf("replace the no-break space on line %d with a plain one", n)

@@ -89,7 +89,7 @@ func (r *reader) limits(v value) (limits []ratelimit.Limit) {
 		if e, _ := errors.AsType[*ratelimit.ParseError](err); e != nil && hide(text) != text {
 			r.fail(item, quote(text)+" is not a limit", "write "+want)
 		} else if e != nil {
-			r.failWith(item, fmt.Errorf("limit %s: %w", quote(e.Text), e.Err), "write "+want)
+			r.failLimit(item, e.Text, e.Err, "write "+want)
 		}
 		limits = append(limits, list...)
 	}
@@ -98,14 +98,14 @@ func (r *reader) limits(v value) (limits []ratelimit.Limit) {
 	}
 	if len(limits) == 0 {
 		r.fail(v, "the list is empty", `list a limit such as 100/min, or write "unlimited"`)
-	} else if err := ratelimit.CheckLimits(r.env.Store, limits); err != nil {
-		r.failWith(v, err, "change or remove one of these limits")
+	} else if e, ok := errors.AsType[*ratelimit.LimitError](ratelimit.CheckLimits(r.env.Store, limits)); ok {
+		r.failLimit(v, e.Limit, e.Err, "change or remove one of these limits")
 	}
 	return limits
 }
 
 var (
-	statusRange = regexp.MustCompile(`(?i)^(?:([1-5])xx|([1-5]\d\d)(?:\s*(?:[-–]|\.\.)\s*([1-5]\d\d))?)$`)
+	statusRange = regexp.MustCompile(`(?i)^(?:([1-5])xx|([1-5]\d\d)(?:\.0|\s*(?:[-–]|\.\.)\s*([1-5]\d\d))?)$`)
 	statusMark  = regexp.MustCompile(`\s*[,;]\s*`)
 )
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
@@ -119,11 +120,11 @@ func (l Limit) check() error {
 		return fmt.Errorf("the name must be at most %d printable ASCII characters", maxLimitName)
 	case l.unlimited:
 		if l != (Limit{Name: l.Name, unlimited: true}) {
-			return errors.New("it is Unlimited but has other values set; start from a new Limit")
+			return mend.New("it is Unlimited but has other values set", "start from a new Limit")
 		}
 		return nil
 	case l.Count < 0:
-		return errors.New("the count is negative; for no limit, use Unlimited")
+		return mend.New("the count is negative", "for no limit, use Unlimited")
 	case l.Period == 0:
 		return errors.New("the period is zero")
 	case l.Period < 0:

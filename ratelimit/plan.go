@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
@@ -58,7 +59,7 @@ func (p *plan) needsState(cost int64) bool { return p.set != nil && uint64(cost)
 
 func newPlan(owner *Limiter, name string, features store.LimitFeatures, given []Limit) (*plan, error) {
 	if len(given) == 0 {
-		return nil, &LimitError{Err: errors.New("the list is empty; to admit everything, list Unlimited()")}
+		return nil, &LimitError{Err: mend.New("the list is empty", "to admit everything, list Unlimited()")}
 	}
 	if len(given) > quota.MaxLimits {
 		return nil, &LimitError{Err: fmt.Errorf("a key takes at most %d limits, not %d", quota.MaxLimits, len(given))}
@@ -101,13 +102,13 @@ func (p *plan) add(limit Limit, features store.LimitFeatures) error {
 	case limit.Name != "" && slices.ContainsFunc(p.limits, func(other Limit) bool { return other.Name == limit.Name }):
 		return errors.New("another limit has the same name")
 	case !slices.Contains(features.Algorithms, limit.Algorithm):
-		return fmt.Errorf("the store has no %v; it has %v", limit.Algorithm, features.Algorithms)
+		return mend.New(fmt.Sprintf("the store has no %v", limit.Algorithm), fmt.Sprintf("it has %v", features.Algorithms))
 	case len(p.limits) > 0 && !features.SeveralLimits:
-		return errors.New("the store decides only one limit for a key; use a Limiter for each")
+		return mend.New("the store decides only one limit for a key", "use a Limiter for each")
 	case (v.BillingDay != 0 || v.Zone != "") && !features.Calendar:
-		return errors.New("the store has no calendar months or time zones; use a fixed period in UTC")
+		return mend.New("the store has no calendar months or time zones", "use a fixed period in UTC")
 	case v.Lockout != 0 && !features.Lockout:
-		return errors.New("the store has no lockouts; leave that out")
+		return mend.New("the store has no lockouts", "leave that out")
 	}
 	p.locks = p.locks || limit.values().Lockout != 0
 	p.limits = append(p.limits, limit)

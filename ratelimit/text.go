@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/internal/quota"
 )
 
@@ -50,7 +51,7 @@ func ParseLimit(text string) (Limit, error) {
 		return Limit{}, err
 	}
 	if len(limits) > 1 {
-		return Limit{}, &ParseError{text, fmt.Errorf("it is %d limits; write them as a list, %s", len(limits), listString(limits))}
+		return Limit{}, &ParseError{text, mend.New(fmt.Sprintf("it is %d limits", len(limits)), fmt.Sprintf("write them as a list, %s", listString(limits)))}
 	}
 	return limits[0], nil
 }
@@ -67,14 +68,14 @@ func parseLimit(text string) (l Limit, err error) {
 	m := countText.FindStringSubmatch(text)
 	switch {
 	case text == "":
-		return l, errors.New("it is empty; write a limit such as 100/min")
+		return l, mend.New("it is empty", "write a limit such as 100/min")
 	case text == "unlimited":
 		l.unlimited = true
 		return l, nil
 	case m == nil:
 		return l, errors.New("write a whole count, a slash and a period, such as 100/min")
 	case m[2] == "":
-		return l, fmt.Errorf("the period is missing; write it as in %s/min", m[1])
+		return l, mend.New("the period is missing", fmt.Sprintf("write it as in %s/min", m[1]))
 	}
 	if month := monthText.FindString(m[2]); month != "" {
 		l.Period, l.monthly, text = quota.Duration(quota.Month), true, m[2][len(month):]
@@ -83,7 +84,7 @@ func parseLimit(text string) (l Limit, err error) {
 	}
 	l.Algorithm = l.impliedAlgorithm()
 	if l.Count, err = parseCount("count", m[1]); errors.Is(err, errFraction) && !l.monthly {
-		return l, fmt.Errorf("%w; write %s", err, wholeForm(m[1], l.Period))
+		return l, mend.New(err.Error(), fmt.Sprintf("write %s", wholeForm(m[1], l.Period)))
 	} else if err != nil {
 		return l, err
 	}
@@ -104,7 +105,7 @@ func parseCount(what, text string) (int64, error) {
 	case err == nil:
 		return int64(n), nil
 	case grouped.MatchString(digits) && digits[0] != '0':
-		return 0, fmt.Errorf("the separator in %s is ambiguous; write the %s as digits alone, or as in 1_000", text, what)
+		return 0, mend.New(fmt.Sprintf("the separator in %s is ambiguous", text), fmt.Sprintf("write the %s as digits alone, or as in 1_000", what))
 	}
 	if f, err := decimal(digits); err != nil {
 		return 0, fmt.Errorf("the %s %q is not a whole number", what, text)

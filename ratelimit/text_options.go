@@ -1,11 +1,12 @@
 package ratelimit
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/weir/weir/internal/mend"
 )
 
 const quotedText = `"(?:[^"\\]|\\.)*"`
@@ -32,7 +33,7 @@ func (l *Limit) cutCasedOptions(text string) (rest string, err error) {
 		case option == "name":
 			l.Name = value
 		case value == "":
-			return "", errors.New("the zone is empty; leave it out for UTC")
+			return "", mend.New("the zone is empty", "leave it out for UTC")
 		case strings.EqualFold(value, "UTC"):
 			l.Zone = "UTC"
 		default:
@@ -68,12 +69,12 @@ func (l *Limit) cutOption(text string) (option, rest string, err error) {
 	switch option {
 	case "burst":
 		if l.Burst, err = parseCount("burst", m[2]); err == nil && l.Burst == 0 {
-			err = errors.New("the burst is zero; write 1 for no burst, or leave it out for a burst of the count")
+			err = mend.New("the burst is zero", "write 1 for no burst, or leave it out for a burst of the count")
 		}
 		return option, rest, err
 	case "day":
 		if l.BillingDay, err = strconv.Atoi(m[2]); err != nil || l.BillingDay == 0 {
-			err = fmt.Errorf("the billing day is %s; it must be from 1 to 31", m[2])
+			err = mend.New(fmt.Sprintf("the billing day is %s", m[2]), "it must be from 1 to 31")
 		}
 		return option, rest, err
 	case "lockout":
@@ -101,7 +102,7 @@ func (l *Limit) cutLockout(text string) (rest string, err error) {
 		l.MaxLockout, rest, err = cutPeriod("lockout", rest[len(dots):])
 	}
 	if err == nil && (l.Lockout == 0 || dots != "" && l.MaxLockout == 0) {
-		err = errors.New("the lockout is zero; leave it out for none")
+		err = mend.New("the lockout is zero", "leave it out for none")
 	}
 	return rest, err
 }
@@ -109,6 +110,6 @@ func (l *Limit) cutLockout(text string) (rest string, err error) {
 func squeeze(word string) string { return strings.NewReplacer("-", "", "_", "", " ", "").Replace(word) }
 
 func unknownOption(text string) error {
-	return fmt.Errorf("cannot read %q; after the period may come burst N, token_bucket, fixed_window, sliding_window, "+
-		"sliding_log, per_request, day=N, zone=AREA/CITY, lockout=FIRST..LONGEST and name=NAME", strings.TrimLeft(text, ", "))
+	return mend.New(fmt.Sprintf("cannot read %q", strings.TrimLeft(text, ", ")), "after the period may come burst N, token_bucket, fixed_window, sliding_window, "+
+		"sliding_log, per_request, day=N, zone=AREA/CITY, lockout=FIRST..LONGEST and name=NAME")
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/internal/quota"
 )
 
@@ -42,15 +43,15 @@ func cutPeriod(what, text string) (period time.Duration, rest string, err error)
 		case m == nil && strings.HasPrefix(text, "-"):
 			return 0, "", fmt.Errorf("the %s is negative", what)
 		case m == nil:
-			return 0, "", fmt.Errorf("the %s needs a unit, as in 60s; the units are us, ms, s, m, h, d and w", what)
+			return 0, "", mend.New(fmt.Sprintf("the %s needs a unit, as in 60s", what), "the units are us, ms, s, m, h, d and w")
 		case m[1] == "":
 			m[1] = "1"
 		case grouped.MatchString(m[1]) && m[1][0] != '0':
-			return 0, "", fmt.Errorf("the separator in %s is ambiguous; write the %s in a smaller unit", m[1], what)
+			return 0, "", mend.New(fmt.Sprintf("the separator in %s is ambiguous", m[1]), fmt.Sprintf("write the %s in a smaller unit", what))
 		}
 		i := slices.IndexFunc(units, func(u unit) bool { return u.isCalled(m[2]) })
 		if i < 0 {
-			return 0, "", fmt.Errorf("%q is not a unit; the units are us, ms, s, m, h, d and w, and a limit can be for one month, as in 1000/month", m[2])
+			return 0, "", mend.New(fmt.Sprintf("%q is not a unit", m[2]), "the units are us, ms, s, m, h, d and w, and a limit can be for one month, as in 1000/month")
 		}
 		u, times := units[i], time.Duration(1)
 		if u.length > time.Hour { // the longest unit that ParseDuration knows

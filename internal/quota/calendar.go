@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/mend"
 )
 
 const (
@@ -20,7 +22,7 @@ func (v Values) checkCalendar() error {
 	case v.BillingDay == 0 && v.Zone == "":
 		return nil
 	case v.BillingDay < 0 || v.BillingDay > 31:
-		return fmt.Errorf("the billing day is %d; it must be from 1 to 31", v.BillingDay)
+		return mend.New(fmt.Sprintf("the billing day is %d", v.BillingDay), "it must be from 1 to 31")
 	case v.BillingDay != 0 && v.Period != Month:
 		return errors.New("a billing day belongs to a month only, as in 1000/month day=15")
 	case v.BillingDay == 0 && v.Period != Day:
@@ -53,8 +55,8 @@ func loadZone(name string) (*time.Location, error) {
 			return zone, nil
 		}
 	}
-	return nil, fmt.Errorf("the zone %q is unknown; write an IANA name with its capitals, such as Europe/Berlin, "+
-		"and import time/tzdata if the system has no zone data", name)
+	return nil, mend.New(fmt.Sprintf("the zone %q is unknown", name), "write an IANA name with its capitals, such as Europe/Berlin, "+
+		"and import time/tzdata if the system has no zone data")
 }
 
 // OnCalendar reports whether r's windows vary in length.

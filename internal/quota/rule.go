@@ -11,6 +11,8 @@ import (
 	"math/bits"
 	"strconv"
 	"time"
+
+	"github.com/weir/weir/internal/mend"
 )
 
 const (
@@ -80,10 +82,10 @@ func (v Values) checkRate() error {
 	case v.Algorithm != TokenBucket && v.Capacity != v.Count:
 		return errors.New("a burst belongs to the token bucket only")
 	case v.Algorithm == SlidingLog && v.Count > MaxLogCount:
-		return fmt.Errorf("a sliding log holds a count of at most %d; use a sliding window", MaxLogCount)
+		return mend.New(fmt.Sprintf("a sliding log holds a count of at most %d", MaxLogCount), "use a sliding window")
 	}
 	if fill, _ := mulDiv(v.Capacity, v.Period, v.Count); fill > maxFill {
-		return errors.New("the bucket would take over 50 years to fill; lower the burst")
+		return mend.New("the bucket would take over 50 years to fill", "lower the burst")
 	}
 	return nil
 }
