@@ -23,25 +23,34 @@ func Features() store.LimitFeatures {
 }
 
 // Take is store.Limiter's Take.
-func Take(b *quota.Book, now int64, req store.TakeRequest) store.TakeResult {
+func Take(b *quota.Book, now int64, req store.TakeRequest) (res store.TakeResult) {
+	TakeInto(&res, b, (*quota.Set)(req.Limits), now, req.Cost, req.Peek)
+	return res
+}
+
+// TakeInto is Take with no copying. res starts as zero.
+func TakeInto(res *store.TakeResult, b *quota.Book, set *quota.Set, now, cost int64, peek bool) {
 	n := int64(1)
-	if req.Peek {
+	if peek {
 		n = 0
 	}
 	var buf [4]quota.Standing
-	_, standings := b.Take(buf[:0], (*quota.Set)(req.Limits), now, req.Cost, n)
-	return Result(standings, now)
+	_, standings := b.Take(buf[:0], set, now, cost, n)
+	fill(res, standings, now)
 }
 
 // Result returns the decision that one request's standings amount to.
-func Result(standings []quota.Standing, now int64) store.TakeResult {
+func Result(standings []quota.Standing, now int64) (res store.TakeResult) {
+	fill(&res, standings, now)
+	return res
+}
+
+func fill(res *store.TakeResult, standings []quota.Standing, now int64) {
 	index, st := quota.Tightest(standings)
-	res := store.TakeResult{
-		Allowed: st.Wait == 0, Limit: index, Remaining: st.Room,
-		RetryAfter: quota.Duration(st.Wait), ResetAfter: quota.Duration(st.Reset), UnixMicro: now,
-	}
+	PlainResult(res, st, now)
+	res.Limit = index
 	for i := range standings {
-		res.Passed |= store.Passed(standings[i].Notes&quota.Passed) << (quota.MaxShares * i)
+		res.Passed |= store.Passed(standings[i].Notes&quota.Passed) << (quota.MaxShares * i & 63)
 	}
 	if st.Notes&(quota.LockedOut|quota.Blocked) != 0 {
 		res.Lock, res.Remaining, res.ResetAfter = store.LockedOut, 0, max(res.ResetAfter, res.RetryAfter)
@@ -49,7 +58,6 @@ func Result(standings []quota.Standing, now int64) store.TakeResult {
 			res.Lock = store.Blocked
 		}
 	}
-	return res
 }
 
 // CheckCharges reports charges that break the terms of store.MultiLimiter. It

@@ -20,7 +20,7 @@ func (t *Table) Take(res *store.TakeResult, set *quota.Set, key string, cost int
 		err = t.add(s, added, now)
 	default:
 		added := entry{hash: hash}
-		*res = limitop.Take(bookOf(e, &added), now, store.TakeRequest{Limits: (*store.LimitSet)(set), Cost: cost, Peek: peek})
+		limitop.TakeInto(res, bookOf(e, &added), set, now, cost, peek)
 		if e == nil {
 			err = t.add(s, added, now)
 		} else if r != nil {

@@ -6,95 +6,93 @@ import "slices"
 const maxMeters = 64
 
 // A Book is all that a store keeps for one key: its lock, and a Meter for each
-// limit whose allowance is not whole, the one used last at the end. The zero
-// Book is a key never seen.
+// limit, the one used last at the end. A Meter whose allowance is whole may be left
+// out. The zero Book is a key never seen.
 type Book struct {
 	Meters []Meter
 	lock   lock
+	now    int64 // of the last operation
 
-	// Changed is set by each operation that leaves something to store.
+	// Changed is set by each operation that leaves something to store. What any
+	// other does to the Book can be forgotten.
 	Changed bool
 }
 
-// places has a bit for each of a Book's Meters.
-type places uint64
-
-// A use says which of a Book's Meters an operation has opened.
-type use struct {
-	places
-	carried bool // one has passed to another limit, which needs storing
-}
-
-// open appends to buf a copy of the Meter of each of set's limits, advanced to now.
-func (b *Book) open(buf []Meter, set *Set, now int64) (meters []Meter, u use) {
-	meters = slices.Grow(buf, len(set.rules))[:len(set.rules)]
-	var missing places
-	for i := range meters {
-		r := &set.rules[i]
-		if at := b.find(r); at >= 0 {
-			meters[i], u.places = b.Meters[at], u.places|1<<at
-		} else {
-			meters[i], missing = Meter{}, missing|1<<i
+// open returns the Meters of set's limits, in place and advanced to now.
+// It reports whether one has passed to another limit, which needs storing.
+func (b *Book) open(set *Set, now int64) (meters []Meter, carried bool) {
+	b.now = now
+	rules := set.rules
+	from := len(b.Meters) - len(rules)
+	for i := range rules {
+		if from < 0 || b.Meters[from+i].Rule != &rules[i] {
+			carried = b.arrange(set, now)
+			break
 		}
-		meters[i].Rule = r
 	}
-	// Going backwards pairs limits in order, and prefers the state that was used last.
-	for i := len(meters) - 1; i >= 0; i-- {
-		if missing&(1<<i) != 0 && set.Adopts() {
-			b.adopt(&meters[i], &u, now)
-		}
+	meters = b.Meters[len(b.Meters)-len(rules):]
+	for i := range meters {
 		meters[i].advance(now)
 	}
-	return meters, u
+	return meters, carried
 }
 
-func (b *Book) find(r *Rule) int {
-	for i := range b.Meters {
-		if b.Meters[i].Rule.Is(r) {
-			return i
+// arrange makes the Book end with a Meter for each of set's limits, in order.
+func (b *Book) arrange(set *Set, now int64) (carried bool) {
+	var buf [4]Meter
+	var missing [MaxLimits]bool
+	meters := buf[:0]
+	for i := range set.rules {
+		r := &set.rules[i]
+		m, found := b.remove(func(m *Meter) bool { return m.Rule.Is(r) })
+		m.Rule, missing[i] = r, !found
+		meters = append(meters, m)
+	}
+	b.dropWhole()
+	// Going backwards pairs limits in order, and prefers the state that was used last.
+	for i := len(meters) - 1; i >= 0 && set.Adopts(); i-- {
+		r := meters[i].Rule
+		if old, found := b.remove(func(m *Meter) bool { return missing[i] && m.Rule.akin(&r.Values) }); found {
+			carried = old.carry(r, now) || carried
+			meters[i] = old
 		}
 	}
-	return -1
+	if over := len(b.Meters) + len(meters) - maxMeters; over > 0 {
+		b.Meters = slices.Delete(b.Meters, 0, over) // the ones longest unused
+	}
+	b.Meters = append(b.Meters, meters...)
+	return carried
+}
+
+// remove takes out the last Meter that is wanted.
+func (b *Book) remove(wanted func(*Meter) bool) (m Meter, found bool) {
+	for i := len(b.Meters) - 1; i >= 0; i-- {
+		if wanted(&b.Meters[i]) {
+			m = b.Meters[i]
+			b.Meters = slices.Delete(b.Meters, i, i+1)
+			return m, true
+		}
+	}
+	return m, false
 }
 
 // Is reports whether r and o have the same state.
 func (r *Rule) Is(o *Rule) bool { return r == o || r.Period == o.Period && r.ID == o.ID }
 
-// adopt fills the empty m from a limit that is akin to its own and not in use, if there is one.
-func (b *Book) adopt(m *Meter, u *use, now int64) {
-	r := m.Rule
-	for at := len(b.Meters) - 1; at >= 0; at-- {
-		if old := &b.Meters[at]; u.places&(1<<at) == 0 && old.Rule.akin(&r.Values) && old.keepUntil() > now {
-			*m, u.places = *old, u.places|1<<at
-			u.carried = m.carry(r, now) || u.carried
-			return
-		}
+func (b *Book) dropWhole() {
+	b.Meters = slices.DeleteFunc(b.Meters, func(m Meter) bool { return m.keepUntil() <= b.now })
+}
+
+// tidy drops what had run out by the last operation.
+func (b *Book) tidy() {
+	if b.dropWhole(); b.lock.keepUntil() <= b.now {
+		b.lock = lock{}
 	}
 }
 
-// save puts meters in place of those that were opened, and keeps the others until they are whole.
-func (b *Book) save(meters []Meter, opened places, now int64) {
-	kept := b.Meters[:0]
-	for i := range b.Meters {
-		if opened&(1<<i) == 0 && b.Meters[i].keepUntil() > now {
-			kept = append(kept, b.Meters[i])
-		}
-	}
-	if over := len(kept) + len(meters) - maxMeters; over > 0 {
-		kept = slices.Delete(kept, 0, over) // the ones longest unused
-	}
-	for i := range meters {
-		if meters[i].keepUntil() > now {
-			kept = append(kept, meters[i])
-		}
-	}
-	if len(kept) < len(b.Meters) {
-		clear(b.Meters[len(kept):])
-	}
-	if b.lock.keepUntil() <= now {
-		b.lock = lock{}
-	}
-	b.Meters, b.Changed = kept, true
+func (b *Book) save(now int64) {
+	b.now, b.Changed = now, true
+	b.tidy()
 }
 
 // KeepUntil returns when the Book can be forgotten.
@@ -106,8 +104,9 @@ func (b *Book) KeepUntil() int64 {
 	return until
 }
 
-// Only returns the Book's one Meter if its State is all that the Book holds, or else nil.
+// Only returns the Book's one Meter if its State is all that the Book needs, or else nil.
 func (b *Book) Only() *Meter {
+	b.tidy()
 	if len(b.Meters) != 1 || b.lock != (lock{}) || b.Meters[0].Rule.Algorithm == SlidingLog || len(b.Meters[0].leases) > 0 {
 		return nil
 	}
@@ -117,23 +116,21 @@ func (b *Book) Only() *Meter {
 // Take admits as many as fit of n requests of this cost, each at every limit or
 // at none. With n zero it only looks. It appends each limit's Standing to out.
 func (b *Book) Take(out []Standing, set *Set, now, cost, n int64) (admitted int64, _ []Standing) {
-	var buf [4]Meter
-	meters, u := b.open(buf[:0], set, now)
-	out = slices.Grow(out, len(meters))[:len(out)+len(meters)]
-	standings, request, locked := out[len(out)-len(meters):], Request(cost), b.lock.holds(now)
+	meters, carried := b.open(set, now)
+	first, request, locked := len(out), Request(cost), b.lock.holds(now)
 	if !locked {
 		admitted = n
 	}
 	for i := range meters {
 		room, each := meters[i].room(now), meters[i].Rule.Of(request)
-		if standings[i] = (Standing{Room: room}); room < each {
+		if out = append(out, Standing{Room: room}); room < each {
 			admitted = 0
 		} else if each > 0 && admitted > 1 {
 			admitted = min(admitted, room/each)
 		}
 	}
 
-	changed := admitted > 0 || u.carried
+	standings, changed := out[first:], admitted > 0 || carried
 	for i := range meters {
 		m, st := &meters[i], &standings[i]
 		each := m.Rule.Of(request)
@@ -150,23 +147,20 @@ func (b *Book) Take(out []Standing, set *Set, now, cost, n int64) (admitted int6
 		}
 		st.Reset = max(m.wholeAt()-now, 0)
 	}
-	if admitted < n && !locked && b.lock.strike(set.rules, standings, now) {
+	if admitted < n && !locked && set.locksOut && b.lock.strike(set.rules, standings, now) {
 		locked, changed = true, true
 	}
 	if locked {
 		b.lock.note(set, standings, now)
 	}
-	if changed {
-		b.save(meters, u.places, now)
-	}
+	b.Changed = b.Changed || changed
 	return admitted, out
 }
 
 // Settle corrects a charge made at the time at. What is positive in change is
 // charged now, into debt if need be; what is negative is refunded.
 func (b *Book) Settle(set *Set, now, at int64, change Amount) {
-	var buf [4]Meter
-	meters, u := b.open(buf[:0], set, now)
+	meters, _ := b.open(set, now)
 	for i := range meters {
 		if n := meters[i].Rule.Of(change); n >= 0 {
 			meters[i].charge(now, n)
@@ -174,5 +168,5 @@ func (b *Book) Settle(set *Set, now, at int64, change Amount) {
 			meters[i].refund(now, at, -n)
 		}
 	}
-	b.save(meters, u.places, now)
+	b.save(now)
 }

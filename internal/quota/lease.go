@@ -103,7 +103,7 @@ type Grant struct {
 // Lease takes back the reported leases, and then grants up to want under the
 // given id. It appends each limit's Standing to out.
 func (b *Book) Lease(out []Standing, set *Set, now int64, reports []Report, id string, want Amount) (Grant, []Standing) {
-	meters, u := b.open(nil, set, now)
+	meters, _ := b.open(set, now)
 	grant := Grant{Amount: want, Length: set.leaseLength}
 	if b.lock.holds(now) {
 		grant.Length = 0
@@ -124,7 +124,7 @@ func (b *Book) Lease(out []Standing, set *Set, now int64, reports []Report, id s
 		}
 		out = append(out, Standing{Room: meters[i].room(now), Reset: max(meters[i].wholeAt()-now, 0)})
 	}
-	b.save(meters, u.places, now)
+	b.save(now)
 	return grant, out
 }
 

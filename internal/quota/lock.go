@@ -58,7 +58,7 @@ func (b *Book) Block(now, length int64) {
 	} else {
 		b.lock = lock{}
 	}
-	b.save(nil, 0, now)
+	b.save(now)
 }
 
 // Locks returns the microseconds that are left of the key's lockout and of its block.

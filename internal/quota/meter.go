@@ -41,14 +41,17 @@ const (
 // advance brings m to now. It writes through none of m's slices, so that a
 // copy of a Meter can be advanced and thrown away.
 func (m *Meter) advance(now int64) {
+	var held span
+	if len(m.leases) > 0 {
+		m.dropLeases(now)
+		held = m.Rule.timeFor(m.held())
+	}
 	switch r := m.Rule; r.Algorithm {
 	case SlidingLog:
 		m.log = m.log[m.upTo(now-r.Period):]
 	case TokenBucket:
-		m.dropLeases(now)
-		m.State = r.refill(m.State, now, r.timeFor(m.held()))
+		m.State = r.refill(m.State, now, held)
 	default:
-		m.dropLeases(now)
 		m.State = r.roll(m.State, now)
 	}
 }

@@ -26,6 +26,7 @@ var ErrUnreadable = errors.New("a rate-limit key holds something that Weir did n
 
 // Append appends b as it is stored. A Book that holds nothing is empty.
 func (b *Book) Append(text []byte) []byte {
+	b.tidy()
 	head := func(id string, until int64, s State) {
 		text = appendInts(append(text, id...), '=', until)
 		text = append(appendInts(text, ',', s.A, s.B, s.C), ',')

@@ -30,12 +30,13 @@ type twin struct {
 	advance func(time.Duration)
 	seen    map[string]int // how often each kind of case came up
 
-	key             string
-	book, neighbour quota.Book // the neighbour's key is charged along with key
-	now             int64
-	times           []int64
-	leases          []quota.Report
-	history         []string
+	key          string
+	book, stored quota.Book // an operation's book is kept only if it says that it has changed
+	neighbour    []byte     // stored under a key that is charged along with key
+	now          int64
+	times        []int64
+	leases       []quota.Report
+	history      []string
 }
 
 func TestGoAndLuaAgreeOnRandomOperations(t *testing.T) {
@@ -128,7 +129,12 @@ func (w *twin) compare(op string, set *quota.Set, lua, goSide string, err error)
 	w.t.Helper()
 	w.history = append(w.history, fmt.Sprintf("\n%d %s %v", w.now, op, quotatest.IDs(set)))
 	lua += " storing " + w.client.Get(w.t.Context(), w.redis.LimitKey(set.Name(), w.key)).Val()
+	if !w.book.Changed {
+		w.book = w.stored
+	}
 	goSide += " storing " + string(w.book.Append(nil))
+	w.book.Changed = false
+	w.stored, w.stored.Meters = w.book, slices.Clone(w.book.Meters)
 	if err != nil || lua != goSide {
 		w.t.Fatalf("%s: Lua gave\n%.2000s, %v and Go\n%.2000s, after%v", w.key, lua, err, goSide, w.history)
 	}
@@ -177,7 +183,11 @@ func (w *twin) takeAll(set *quota.Set) {
 	for _, key := range []string{w.key, w.key + "'s neighbour"} {
 		charges = append(charges, store.Charge{Store: w.redis, TakeRequest: store.TakeRequest{Limits: (*store.LimitSet)(set), Key: key, Cost: quotatest.Cost(w.rng, set)}})
 	}
-	want := limitop.TakeAll(charges, func(i int) (*quota.Book, int64) { return []*quota.Book{&w.book, &w.neighbour}[i], w.now })
+	neighbour, _ := quota.ParseBook(w.neighbour)
+	want := limitop.TakeAll(charges, func(i int) (*quota.Book, int64) { return []*quota.Book{&w.book, &neighbour}[i], w.now })
+	if neighbour.Changed {
+		w.neighbour = neighbour.Append(nil)
+	}
 	got, err := w.redis.TakeAll(w.t.Context(), charges)
 	w.compare(fmt.Sprint("take all ", charges[0].Cost, charges[1].Cost), set, fmt.Sprint(got), fmt.Sprint(want), err)
 	w.note("joint charge", want[0].Allowed)
