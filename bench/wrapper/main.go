@@ -3,11 +3,12 @@
 // limit and no metrics. Weir runs so too, and again as it is deployed: with two
 // limits and Prometheus hooks.
 //
-//	go run ./wrapper
+//	go run ./wrapper [-console]
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"net"
@@ -25,8 +26,15 @@ var targets = []float64{2, 1.5}
 
 const targetAllocs = 2
 
+var withConsole = flag.Bool("console", false, "measure what the console adds to the deployed wrapper, in place of the peers")
+
 func main() {
 	fmt.Printf("%s, %s/%s, %d CPUs\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	row := peersRow
+	if flag.Parse(); *withConsole {
+		row = consoleRow
+		consoleHeap()
+	}
 	for _, allowed := range []bool{true, false} {
 		for _, keys := range []int{1, 10_000} {
 			for _, cores := range []int{1, 2} {
@@ -36,11 +44,16 @@ func main() {
 	}
 }
 
-func row(allowed bool, keys, cores int) {
-	count, status, outcome := 1_000_000_000, http.StatusOK, "allowed"
-	if !allowed {
-		count, status, outcome = 1, http.StatusTooManyRequests, "refused"
+// allowance returns a count that gives every timed request the one outcome.
+func allowance(allowed bool) (count, status int, outcome string) {
+	if allowed {
+		return 1_000_000_000, http.StatusOK, "allowed"
 	}
+	return 1, http.StatusTooManyRequests, "refused"
+}
+
+func peersRow(allowed bool, keys, cores int) {
+	count, status, outcome := allowance(allowed)
 	var contenders []compare.Contender
 	wrong := make([]atomic.Int64, len(wrappers))
 	for i, w := range wrappers {

@@ -20,7 +20,6 @@ import (
 	ululemem "github.com/ulule/limiter/v3/drivers/store/memory"
 	"golang.org/x/time/rate"
 
-	"github.com/weir/weir/metrics/prom"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/ratelimit"
 )
@@ -36,11 +35,7 @@ var wrappers = []struct {
 		return middleware.LimitByIP(ratelimit.Limit{Count: int64(count), Period: period}), func() {}
 	}},
 	{"Weir, as deployed", func(count int, period time.Duration) (wrapper, func()) {
-		limiter := must(ratelimit.New(ratelimit.Config{
-			Limits: []ratelimit.Limit{ratelimit.PerMinute(1_000_000_000), {Count: int64(count), Period: period}},
-			Hooks:  []ratelimit.Hook{prom.New(prom.Config{}).ObserveLimit},
-		}))
-		return middleware.RateLimit(limiter, middleware.RateLimitConfig{}), func() {}
+		return deployed(count, period, nil, nil), func() {}
 	}},
 	{"httprate", func(count int, period time.Duration) (wrapper, func()) {
 		return httprate.LimitByIP(count, period), func() {} //nolint:staticcheck // its replacement adds a second wrapper, and is slower

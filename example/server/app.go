@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weir/weir/console"
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/metrics/prom"
 	"github.com/weir/weir/middleware"
@@ -22,6 +23,7 @@ import (
 // An app holds the parts of Weir that the routes use.
 type app struct {
 	metrics *prom.Metrics
+	console *console.Console
 	byIP    middleware.KeyFunc
 	limiter *ratelimit.Limiter
 	policy  *policy.Policy // nil without -policy
@@ -39,9 +41,10 @@ type backend interface {
 	store.Records
 }
 
-func newApp(ctx context.Context, opts options) (*app, error) {
+func newApp(ctx context.Context, opts options, con *console.Console) (*app, error) {
 	a := &app{
 		metrics: prom.New(prom.Config{}),
+		console: con,
 		byIP:    middleware.ByIP(middleware.IPConfig{TrustedProxies: opts.trustedProxies}),
 	}
 	prometheus.MustRegister(a.metrics)
@@ -53,29 +56,32 @@ func newApp(ctx context.Context, opts options) (*app, error) {
 	a.limiter, err = ratelimit.New(ratelimit.Config{
 		Name: "api", Store: st, Timeout: opts.storeTimeout,
 		Limits: []ratelimit.Limit{opts.limit},
-		Hooks:  []ratelimit.Hook{a.metrics.ObserveLimit},
+		Hooks:  []ratelimit.Hook{a.metrics.ObserveLimit, con.ObserveLimit},
 	})
 	if err != nil {
 		return nil, err
 	}
+	con.WatchLimiter(a.limiter)
 	if opts.policy != "" {
 		if a.policy, err = a.loadPolicy(opts, st); err != nil {
 			return nil, err
 		}
+		con.WatchPolicy(a.policy)
 		go a.policy.Watch(ctx)
 		a.onShutdown(a.policy.Shutdown) // returns slots
 	}
 
 	a.runner, err = idempotency.New(idempotency.Config{
 		Name: "payments", Store: st, Timeout: opts.storeTimeout,
-		Hooks: []idempotency.Hook{a.metrics.ObserveIdempotency},
+		Hooks: []idempotency.Hook{a.metrics.ObserveIdempotency, con.ObserveIdempotency},
 	})
 	if err != nil {
 		return nil, err
 	}
+	con.WatchRunner(a.runner)
 	a.onShutdown(a.runner.Shutdown) // saves records
 
-	a.shedder, err = shed.New(shed.Config{Name: "api", Hooks: []shed.Hook{a.metrics.ObserveShed}})
+	a.shedder, err = shed.New(shed.Config{Name: "api", Hooks: []shed.Hook{a.metrics.ObserveShed, con.ObserveShed}})
 	if err != nil {
 		return nil, err
 	}

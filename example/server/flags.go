@@ -12,8 +12,8 @@ import (
 )
 
 type options struct {
-	addr       string
-	drainDelay time.Duration
+	addr, admin string
+	drainDelay  time.Duration
 
 	limit          ratelimit.Limit
 	trustedProxies []netip.Prefix
@@ -28,6 +28,7 @@ type options struct {
 
 func parseFlags() (o options) {
 	flag.StringVar(&o.addr, "addr", "127.0.0.1:8080", "the `address` to listen on; port 0 takes a free one")
+	flag.StringVar(&o.admin, "admin", "", "serve the console at this `address`, with no authentication; read-only unless it is on loopback")
 	flag.DurationVar(&o.drainDelay, "drain-delay", 0, "how long to keep serving after a signal, with /readyz failing")
 
 	flag.TextVar(&o.limit, "limit", ratelimit.PerMinute(20), "the `limit` for each client IP over /v1/; with -policy, only if given")
@@ -40,7 +41,7 @@ func parseFlags() (o options) {
 	flag.StringVar(&o.sentinel, "redis-sentinel", "", "or in the master that the Sentinels at this `URL` name: "+sentinelURL)
 	flag.StringVar(&o.postgres, "postgres", "", "or, with the payments themselves, in the PostgreSQL at this `URL`: "+postgresURL)
 	flag.BoolVar(&o.localFirst, "local-first", false, "admit busy keys from credit, with no round trip to Redis")
-	flag.DurationVar(&o.storeTimeout, "store-timeout", 0, "the bound on one store call (default 50ms for limits, 1s for payments)")
+	flag.DurationVar(&o.storeTimeout, "store-timeout", 0, "the bound on one store call (default 200ms for limits, 1s for payments)")
 	flag.CommandLine.SetOutput(stderr{})
 	flag.Parse()
 

@@ -33,7 +33,11 @@ func run(ctx context.Context, opts options) error {
 	if opts.check {
 		return checkPolicy(opts)
 	}
-	app, err := newApp(ctx, opts)
+	admin, err := listenAdmin(opts.admin)
+	if err != nil {
+		return fmt.Errorf("-admin: %w", err)
+	}
+	app, err := newApp(ctx, opts, admin.console)
 	if err != nil {
 		return err
 	}
@@ -42,6 +46,7 @@ func run(ctx context.Context, opts options) error {
 		return fmt.Errorf("-addr: %w", err)
 	}
 	fmt.Printf(greeting, "http://"+ln.Addr().String())
+	defer admin.serve()()
 
 	srv := &http.Server{
 		Handler:           app.routes(),

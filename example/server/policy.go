@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/weir/weir/console"
 	"github.com/weir/weir/metrics/prom"
 	"github.com/weir/weir/middleware"
 	"github.com/weir/weir/policy"
@@ -20,8 +21,9 @@ func (a *app) loadPolicy(opts options, st store.Limiter) (*policy.Policy, error)
 		Keys: map[string]middleware.KeyFunc{"ip": a.byIP, "account": byAccount},
 		Plan: planOf,
 
-		LimitHooks: []ratelimit.Hook{a.metrics.ObserveLimit},
-		CapHooks:   []ratelimit.CapHook{a.metrics.ObserveCap},
+		LimitHooks:   []ratelimit.Hook{a.metrics.ObserveLimit, a.console.ObserveLimit},
+		CapHooks:     []ratelimit.CapHook{a.metrics.ObserveCap, a.console.ObserveCap},
+		RefusalHooks: []ratelimit.RefusalHook{a.console.ObserveRefusal},
 		Hooks: []policy.Hook{func(_ context.Context, e policy.Event) {
 			a.metrics.ObservePolicy(e.Name, e.Outcome.String())
 		}},
@@ -30,7 +32,7 @@ func (a *app) loadPolicy(opts options, st store.Limiter) (*policy.Policy, error)
 
 // checkPolicy loads the file just as a start would, but with no store.
 func checkPolicy(opts options) error {
-	a := &app{metrics: prom.New(prom.Config{}), byIP: middleware.ByIP(middleware.IPConfig{})}
+	a := &app{metrics: prom.New(prom.Config{}), console: console.New(console.Config{}), byIP: middleware.ByIP(middleware.IPConfig{})}
 	if _, err := a.loadPolicy(opts, nil); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/weir/weir/middleware"
+	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/ratelimit/shed"
 )
 
@@ -23,7 +24,7 @@ func (a *app) routes() http.Handler {
 
 	r.Route("/v1", func(r chi.Router) {
 		r.Use(middleware.Deadline(15*time.Second, middleware.DeadlineConfig{}))
-		r.Use(middleware.RateLimit(a.limiter, middleware.RateLimitConfig{Key: a.byIP}))
+		r.Use(middleware.RateLimit(a.limiter, middleware.RateLimitConfig{Key: a.byIP, RefusalHooks: []ratelimit.RefusalHook{a.console.ObserveRefusal}}))
 		r.Use(middleware.Shed(a.shedder, middleware.ShedConfig{Priority: paymentsFirst}))
 		if a.policy != nil {
 			r.Use(a.policy.Wrap)
