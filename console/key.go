@@ -102,6 +102,20 @@ func (c *Console) keyPage(v visit, p *page) {
 		}
 		view.Places = append(view.Places, s)
 	}
+	slices.SortStableFunc(view.Places, func(a, b standing) int { return b.urgency() - a.urgency() })
+}
+
+// urgency puts first the place that refuses the key, and then those that it uses.
+func (s *standing) urgency() (most int) {
+	for _, a := range s.Allowances {
+		if a.LockedOut > 0 || a.Blocked > 0 || slices.ContainsFunc(a.Limits, func(u limitUsage) bool { return u.Used > 0 && u.Remaining == 0 }) {
+			return 2
+		}
+		if a.Slots != nil && a.Slots.Held > 0 || slices.ContainsFunc(a.Limits, func(u limitUsage) bool { return u.Used > 0 }) {
+			most = 1
+		}
+	}
+	return most
 }
 
 // changeKey takes the visit's action in each of places, which share one name.

@@ -48,7 +48,9 @@ func TestPolicysRefusalLeadsToItsKeyAndOnlyThatIsReset(t *testing.T) {
 	if api, login := d.callRoute("GET /v1/orders", credential, 1), d.callRoute("POST /login", "", 1); api != 200 || login != 429 {
 		t.Errorf("statuses %d and %d, want 200 and 429", api, login)
 	}
-	d.post("?page=key", "key", "192.0.2.1").want(200, "policy: ip", "Locked out", "policy: token")
+	d.callRoute("GET /v1/orders", credential, 1)
+	d.post("?page=key", "key", "192.0.2.1").want(200, "Locked out").press("Unblock").want(200, "in policy: ip")
+	d.post("?page=key", "key", credential).press("Unblock").want(200, "in policy: token") // the place that refuses is first
 }
 
 func TestRequestPageNamesTheRuleAndSpendsNothing(t *testing.T) {

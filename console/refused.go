@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"hash/maphash"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -18,15 +19,19 @@ const (
 )
 
 // refusedKeys finds the most-refused keys in a table of 1,024. A key belongs to
-// one set. A stranger that finds its set full takes one from the weight of the
-// lightest there, and takes its place only when none is left. So a flood of keys
-// that are each refused once wears out one another, and leaves the heavy ones.
+// one set. While that is full, one stranger in 16 takes one from the weight of the
+// lightest there, and takes its place if none is left. So a flood of keys that are
+// each refused once costs little, wears out its own, and leaves the heavy ones.
 type refusedKeys struct {
 	seed maphash.Seed
-	sets [128]struct {
-		mu   sync.Mutex
-		keys [8]refusedKey
-	}
+	sets [128]refusedSet
+}
+
+type refusedSet struct {
+	mu     sync.Mutex
+	fullAt int64     // the latest step in which it was found full
+	tags   [8]uint32 // of each key's hash, so that a stranger reads nothing else
+	keys   [8]refusedKey
 }
 
 type refusedKey struct {
@@ -43,28 +48,40 @@ func (t *refusedKeys) add(r *ratelimit.Refusal, now int64) {
 	set := &t.sets[hash%uint64(len(t.sets))]
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	lightest := &set.keys[0]
-	for i := range set.keys {
-		k := &set.keys[i]
-		if k.hash == hash && k.latest.Name == r.Name && k.latest.Rule == r.Rule && k.latest.KeyName == r.KeyName && k.latest.Shadow == r.Shadow {
+	for i := range set.tags {
+		if k := &set.keys[i]; set.tags[i] == uint32(hash>>32) && k.hash == hash &&
+			k.latest.Name == r.Name && k.latest.Rule == r.Rule && k.latest.KeyName == r.KeyName && k.latest.Shadow == r.Shadow {
 			k.add(r, k.latest.Key, now)
 			return
 		}
-		if now-k.last >= steps {
-			k.weight = 0
+	}
+	if set.fullAt != now || rand.Uint32()%16 == 0 {
+		set.admit(r, hash, now)
+	}
+}
+
+func (set *refusedSet) admit(r *ratelimit.Refusal, hash uint64, now int64) {
+	at := 0
+	for i := range set.keys {
+		if now-set.keys[i].last >= steps {
+			set.keys[i].weight = 0
 		}
-		if k.weight < lightest.weight {
-			lightest = k
+		if set.keys[i].weight < set.keys[at].weight {
+			at = i
 		}
 	}
-	if lightest.weight--; lightest.weight <= 0 {
-		key, cut := r.Key, len(r.Key) > maxKeptKey
-		if cut {
-			key = r.ShownKey()
+	lightest := &set.keys[at]
+	if lightest.weight > 0 {
+		if set.fullAt, lightest.weight = now, lightest.weight-1; lightest.weight > 0 {
+			return
 		}
-		*lightest = refusedKey{hash: hash, last: now, cut: cut}
-		lightest.add(r, strings.Clone(key), now) // the key may be a piece of a large header
 	}
+	key, cut := r.Key, len(r.Key) > maxKeptKey
+	if cut {
+		key = r.ShownKey()
+	}
+	set.tags[at], *lightest = uint32(hash>>32), refusedKey{hash: hash, last: now, cut: cut}
+	lightest.add(r, strings.Clone(key), now) // the key may be a piece of a large header
 }
 
 func (k *refusedKey) add(r *ratelimit.Refusal, key string, now int64) {

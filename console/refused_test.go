@@ -36,7 +36,7 @@ func TestHeavyKeysOutlastAFloodOfDistinctOnes(t *testing.T) {
 			}
 		}
 		rows := d.refused()
-		if len(rows) != 100 || rows[0].Key != "during" || rows[0].Refusals < 2400 || rows[0].Refusals > 2500 ||
+		if len(rows) != 100 || rows[0].Key != "during" || rows[0].Refusals < 2000 || rows[0].Refusals > 2500 ||
 			rows[1].Key != "before" || rows[1].Refusals != 300 || rows[2].Refusals != 1 {
 			t.Errorf("got %d rows that start %+v, want 100 that start with about 2,500, 300 and 1", len(rows), rows[:3])
 		}
