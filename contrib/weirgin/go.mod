@@ -7,7 +7,7 @@ replace github.com/weir/weir => ../..
 require (
 	github.com/gin-gonic/gin v1.13.0
 	github.com/go-chi/chi/v5 v5.5.0
-	github.com/weir/weir v0.0.0-20261231050931-754a26c37d07
+	github.com/weir/weir v0.0.0-20261231052958-33b69424d0ca
 )
 
 require (
