@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/headers"
+	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/retryclient/breaker"
 )
@@ -157,7 +157,7 @@ func (invoker) RoundTrip(r *http.Request) (*http.Response, error) {
 	a.NotSent = a.NotSent && !a.Repeated
 	switch transport := a.Code == Unavailable || a.Code == DeadlineExceeded || a.Code == Canceled; {
 	case a.NotSent && transport:
-		return nil, &net.OpError{Op: "dial", Err: &lostError{a.Err, a.Code}}
+		return nil, fmt.Errorf("%w: %w", reqstate.ErrNotSent, &lostError{a.Err, a.Code})
 	case !a.NotSent && !a.Answered && (transport || a.Code == Internal || a.Code == Unknown):
 		return nil, &lostError{a.Err, a.Code}
 	}
