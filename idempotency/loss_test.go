@@ -85,7 +85,7 @@ func TestLostRecordsReachTheLogTheHookAndForOneTTLTheAttempt(t *testing.T) {
 		want(0, true, 1)
 		time.Sleep(time.Hour - 1)
 		want(0, true, 1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		want(0, false, 1)
 		want(2*time.Hour, true, 1)
 		s.lostAt = time.Now()

@@ -84,7 +84,8 @@ func (d *document) index() bool {
 }
 
 func (d *document) compareNames(i, j int) int {
-	for a, b := rune(0), rune(0); ; {
+	var a, b rune
+	for {
 		a, i = d.char(i)
 		b, j = d.char(j)
 		if order := cmp.Compare(fold(a), fold(b)); order != 0 || a < 0 {

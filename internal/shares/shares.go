@@ -8,7 +8,8 @@ import "maps"
 // scope can take three quarters, the next three quarters of the rest, and so on.
 //
 // What a scope was admitted for may turn out larger than its share. The excess
-// counts against that scope alone. Scope zero is nobody, and can take all the room.
+// counts against that scope alone, if it holds over an eighth of the room: many
+// small excesses would add up. Scope zero is nobody, and can take all the room.
 //
 // A Room is not safe for concurrent use. It keeps an entry only for a scope that
 // holds something.
@@ -16,36 +17,41 @@ type Room struct {
 	// Size is the room that there is.
 	Size int64
 
-	held    map[uint64]int64
+	held    map[uint64]holding
 	peak    int   // of len(held), since a map gives memory back only by being copied
 	counted int64 // what is held, less the excess
 }
 
+type holding struct{ all, counted int64 }
+
 // Admits reports whether scope may take n more.
 func (r *Room) Admits(scope uint64, n int64) bool {
 	free := r.Size - r.counted
-	return free >= n && (scope == 0 || r.held[scope]/3 < free)
+	return free >= n && (scope == 0 || r.held[scope].all/3 < free)
 }
 
 // Held returns what scope holds.
-func (r *Room) Held(scope uint64) int64 { return r.held[scope] }
+func (r *Room) Held(scope uint64) int64 { return r.held[scope].all }
 
 // Add changes what scope holds by n, whether or not there is room.
 func (r *Room) Add(scope uint64, n int64) {
 	if n == 0 {
 		return
 	}
-	before := r.held[scope]
-	after := before + n
-	if share := r.Size - r.Size/4; scope != 0 {
-		n = min(after, share) - min(before, share)
+	h := r.held[scope]
+	r.counted -= h.counted
+	if h.all += n; scope == 0 {
+		h.counted = h.all
+	} else {
+		left := r.Size - r.counted
+		h.counted = min(h.all, max(h.counted, left-left/4, r.Size/8))
 	}
-	r.counted += n
-	if after != 0 {
+	r.counted += h.counted
+	if h.all != 0 {
 		if r.held == nil {
-			r.held = map[uint64]int64{}
+			r.held = map[uint64]holding{}
 		}
-		r.held[scope] = after
+		r.held[scope] = h
 		r.peak = max(r.peak, len(r.held))
 		return
 	}
