@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,7 +26,7 @@ var recordsSource string
 
 var recordsScript = newScript(recordsSource)
 
-// bulkBytes is the size from which a result is saved by the bulk lane.
+// bulkBytes is the size from which a result goes by the bulk lane.
 const bulkBytes = 16 << 10
 
 // What records.lua replies in place of a result.
@@ -177,8 +178,8 @@ func (sh *shard) sendRecordOps(records []*recordOp) batch.Trip {
 	for i, o := range records {
 		ops[i] = &o.op
 	}
-	if len(ops) > 1 && ops[0].Weight < bulkBytes { // in the bulk lane, the weights are the bound
-		share = maxBatchBytes / len(ops)
+	if ops[0].Weight < bulkBytes { // in the bulk lane, the weights are the bound
+		share = min(bulkBytes, maxBatchBytes/len(ops))
 	}
 	visits := sh.store.planVisits(records)
 	calls, answered := sh.trip(len(ops) > 1, func(together bool) []scriptCall {
@@ -211,7 +212,8 @@ func parseRecord(reply any) (r store.Record, err error) {
 	}
 	fingerprint, _ := hex.DecodeString(text(2)) // the script has checked it
 	copy(r.Fingerprint[:], fingerprint)
-	r.Granted, r.Attempts, r.Result = number(1) == 1, int(number(3)), text(6)
+	r.Granted, r.Attempts = number(1) == 1, int(number(3))
+	_, r.Result, _ = strings.Cut(text(6), "\n")
 	r.LeaseLeft, r.ExpiresIn = time.Duration(number(4))*time.Millisecond, time.Duration(number(5))*time.Millisecond
 	return r, nil
 }

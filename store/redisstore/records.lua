@@ -36,11 +36,11 @@ local function load()
   elseif not value then
     return true
   end
-  local state, awaited, attempts, life, print, holder, start = string.match(value, '^1 (%l+) ([01]) (%d+) (%d+) (%x+) (%x+)\n()')
+  local state, awaited, attempts, life, print, holder = string.match(value, '^1 (%l+) ([01]) (%d+) (%d+) (%x+) (%x+)\n')
   if state ~= RUNNING and state ~= DONE and state ~= FAILED and state ~= UNKNOWN or #print ~= 64 then return false end
   r = {
     state = state, awaited = awaited, attempts = tonumber(attempts), ttl = tonumber(life),
-    fingerprint = print, owner = holder, start = start, left = call('PTTL', key),
+    fingerprint = print, owner = holder, left = call('PTTL', key),
   }
   return true
 end
@@ -76,8 +76,8 @@ local function abandoned() return r.state == FAILED or r.state == RUNNING and le
 
 local function view(granted, withResult)
   if not r then return {'none', 0, '', 0, 0, 0, ''} end
-  local result = withResult and r.state == DONE and string.sub(value, r.start) or ''
-  return {r.state, granted and 1 or 0, r.fingerprint, r.attempts, leaseLeft(), math.max(r.left, 0), result}
+  local whole = withResult and r.state == DONE and value or '' -- to cut the line off here would copy and hash it all
+  return {r.state, granted and 1 or 0, r.fingerprint, r.attempts, leaseLeft(), math.max(r.left, 0), whole}
 end
 
 local function claim()
