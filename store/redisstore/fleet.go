@@ -21,8 +21,8 @@ var censusLua string
 
 var censusScript = newScript(censusLua)
 
-// Join implements [store.Fleet]. A replica counts until it is closed, or until
-// about 40 s after it last used the Store.
+// Join implements [store.Fleet]. A replica counts, for up to 4,096 names, until it
+// is closed, 10 s after it dies, or about 40 s after it last used the Store.
 func (s *Store) Join(name string) { s.fleet.Join(name) }
 
 // Replicas implements [store.Fleet].
