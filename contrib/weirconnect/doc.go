@@ -16,6 +16,10 @@
 // "failed_precondition", with its details and the handler's metadata, and lets
 // "unavailable" or "internal" run again. It leaves streams alone.
 //
+// The client's deadline does not reach a handler under Idempotency, so that a payment is not
+// stopped half way. It hides any timeout that was set earlier, so give the server's own budget
+// as a middleware.Deadline among the wrappers.
+//
 // # What a client sees
 //
 // A wrapper's 429 is "resource_exhausted", and any other refusal that names a wait is

@@ -65,7 +65,10 @@ type callInfo interface {
 
 func incoming(info callInfo, method string, id connect.CallInfo) rpc.Incoming {
 	h := info.RequestHeader()
-	return rpc.Incoming{ID: id, Method: method, Procedure: info.Spec().Procedure, Peer: info.Peer().Addr, Host: h.Get("Host"), Header: h}
+	return rpc.Incoming{
+		ID: id, Method: method, Procedure: info.Spec().Procedure, Peer: info.Peer().Addr, Host: h.Get("Host"), Header: h,
+		Timed: h["Connect-Timeout-Ms"] != nil || h["Grpc-Timeout"] != nil,
+	}
 }
 
 // send puts the wrappers' fields where the call's protocol has room for them. They

@@ -15,6 +15,10 @@
 // UNAVAILABLE or INTERNAL run again. It leaves streams alone. Under it,
 // grpc.SetSendCompressor returns an error.
 //
+// The client's deadline does not reach a handler under Idempotency, so that a payment is not
+// stopped half way. It hides any longer timeout that was set earlier, so give the server's own budget
+// as a middleware.Deadline among the wrappers.
+//
 // # What a client sees
 //
 // A wrapper's 429 is RESOURCE_EXHAUSTED, and any other refusal that names a wait is

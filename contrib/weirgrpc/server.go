@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/netip"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -46,7 +47,7 @@ func Message(r *http.Request) any { return rpc.RequestMessage(r) }
 
 func incoming(ctx context.Context, method string) rpc.Incoming {
 	md, _ := metadata.FromIncomingContext(ctx)
-	in := rpc.Incoming{Method: http.MethodPost, Procedure: method, Peer: "@"}
+	in := rpc.Incoming{Method: http.MethodPost, Procedure: method, Peer: noAddress}
 	if authority := md[":authority"]; len(authority) > 0 {
 		in.Host = authority[0]
 		delete(md, ":authority")
@@ -54,19 +55,29 @@ func incoming(ctx context.Context, method string) rpc.Incoming {
 	if p, ok := peer.FromContext(ctx); ok {
 		in.Peer = address(p.Addr)
 	}
+	if stream, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ Context() context.Context }); ok {
+		asked, timed := stream.Context().Deadline()
+		deadline, _ := ctx.Deadline()
+		in.Timed = timed && deadline.Equal(asked)
+	}
 	in.Header = headerOf(md)
 	return in
 }
 
+// noAddress is how net/http spells the peer of a Unix socket.
+const noAddress = "@"
+
 func address(addr net.Addr) string {
-	if addr == nil {
-		return "@"
+	switch a := addr.(type) {
+	case *net.TCPAddr:
+		return netip.AddrPortFrom(a.AddrPort().Addr().Unmap(), uint16(a.Port)).String()
+	case nil:
+	default:
+		if _, err := netip.ParseAddrPort(a.String()); err == nil {
+			return a.String()
+		}
 	}
-	text := addr.String()
-	if _, _, err := net.SplitHostPort(text); err != nil || addr.Network() == "unix" {
-		return "@" // as net/http spells a Unix socket's peer
-	}
-	return text
+	return noAddress
 }
 
 type streamCall struct {

@@ -50,12 +50,15 @@ func errorOf(r *rpc.Result) error {
 	return status.ErrorProto(s)
 }
 
+// headerOf takes md over.
 func headerOf(md metadata.MD) http.Header {
-	h := make(http.Header, len(md))
 	for name, values := range md {
-		h[http.CanonicalHeaderKey(name)] = values
+		if canonical := http.CanonicalHeaderKey(name); canonical != name {
+			delete(md, name)
+			md[canonical] = values
+		}
 	}
-	return h
+	return http.Header(md)
 }
 
 func metadataOf(h http.Header) metadata.MD {

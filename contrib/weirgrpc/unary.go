@@ -3,6 +3,7 @@ package weirgrpc
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -59,7 +60,7 @@ func (c *unaryCall) Result() (r rpc.Result, reply any) {
 	if c.sent != nil {
 		c.sent.mu.Lock()
 		defer c.sent.mu.Unlock()
-		r.Header, r.Trailer = headerOf(c.sent.header), headerOf(c.sent.trailer)
+		r.Header, r.Trailer = http.Header(c.sent.header), http.Header(c.sent.trailer)
 	}
 	return r, c.reply
 }

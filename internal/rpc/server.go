@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/internal/bridge"
+	"github.com/weir/weir/internal/reqstate"
 )
 
 // A Call is one RPC on a server, as its framework has it. One that is not a [Unary] is a stream.
@@ -43,6 +44,8 @@ type Incoming struct {
 	ID                            any
 	Method, Procedure, Peer, Host string
 	Header                        http.Header
+	// Timed says that the context's deadline is the one that the client asked for.
+	Timed bool
 }
 
 // An Exchange is one Call's way through one interceptor. It is meant to be a field
@@ -90,6 +93,10 @@ func (x *Exchange) Serve(ctx context.Context, b *bridge.Bridge, call Call, in In
 		x.response.header = outer.lend()
 	}
 	nested := x.response.header != nil
+	if in.Timed && !nested && x.body.call != nil { // it must not stop a payment half way
+		deadline, _ := ctx.Deadline()
+		ctx = reqstate.WithShortenedDeadline(ctx, reqstate.ShortenedDeadline{Client: deadline})
+	}
 
 	x.crossing.Prepare(ctx, &r, in.Procedure)
 	b.Serve(&x.crossing, x, &x.response, &x.crossing.Request)

@@ -31,6 +31,7 @@ func serverCases() map[string]func(*rig) {
 		"a failure runs again":                               failureRunsAgain,
 		"a reply too large to keep is not run again":         largeReplyIsNotRunAgain,
 		"a caller who leaves gets the result on a retry":     leaverGetsTheResult,
+		"a caller's deadline does not bound a keyed handler": callersDeadlineIsLifted,
 		"a handler that gives up gets the deadline's code":   lateHandlerGetsDeadlineExceeded,
 		"only failed logins are counted":                     failedLoginsAreCounted,
 	}
@@ -254,6 +255,25 @@ func leaverGetsTheResult(r *rig) {
 		r.Errorf("got %+v", got)
 	}
 	r.wantRuns(1)
+}
+
+func callersDeadlineIsLifted(r *rig) {
+	left := func(ctx context.Context, _ string) Outcome {
+		deadline, _ := ctx.Deadline()
+		return Outcome{Text: time.Until(deadline).Round(time.Hour).String()}
+	}
+	runner := must(idempotency.New(idempotency.Config{MaxRun: 9 * time.Hour}))
+	keyed := middleware.Idempotency(runner, middleware.IdempotencyConfig{Scope: middleware.SharedScope()})
+	budget := middleware.Deadline(5*time.Hour, middleware.DeadlineConfig{})
+	ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
+	defer cancel()
+	for i, stacks := range [][][]Wrapper{{{shedAt(1), keyed}}, {{budget, keyed}}, {{budget}, {keyed}}} {
+		want := []string{"9h0m0s", "5h0m0s", "5h0m0s"}[i]
+		r.serve(left, stacks...)
+		if got, plain := r.Call(ctx, Pay, "", key, strconv.Itoa(i)).Text, r.Call(ctx, Pay, "").Text; got != want || plain != "1h0m0s" {
+			r.Errorf("stack %d: the handler had %s with a key and %s without, want the server's %s and the caller's hour", i, got, plain, want)
+		}
+	}
 }
 
 func lateHandlerGetsDeadlineExceeded(r *rig) {
