@@ -2,14 +2,14 @@
 --
 --   ID=UNTIL,A,B,C,TAIL;ID=UNTIL,A,B,C,TAIL;...
 --
--- A book has the step's meters, the entries of other limits, the key's lock and its time.
+-- A book has the step's meters, the entries of other limits, the key's lock and its
+-- time. Equal steps use one book in turn, since making tables is much of the cost.
 
 local MAX_METERS = 64
 local find, sub = string.find, string.sub
 
 local function fill(m, a, b, c, tail)
-  m.a, m.b, m.c, m.tail = a + 0, b + 0, c + 0, tail
-  m.found = true
+  m.a, m.b, m.c, m.tail, m.found = a + 0, b + 0, c + 0, tail, true
   if tail == '' or m.rule.algorithm == LOG then return end
   m.leases = {}
   for id, amount, at, to in string.gmatch(tail, '([^ :]+):(%d+):(%d+):(%d+)') do
@@ -18,8 +18,9 @@ local function fill(m, a, b, c, tail)
   end
 end
 
--- read returns nothing for a value that it cannot read.
-local function read(key, meters)
+-- read fills book from key and returns it, or nothing for a value that it cannot read.
+local function read(key, book)
+  local meters = book.meters
   for i = 1, #meters do
     local m = meters[i]
     m.rule, m.a, m.b, m.c, m.held, m.tail, m.leases, m.found = m.own, 0, 0, 0, 0, '', false, false
@@ -29,12 +30,14 @@ local function read(key, meters)
     if not find(value.err, 'WRONGTYPE', 1, true) then call('GET', key) end
     return
   end
-  local book, from, last = {key = key, meters = meters, now = clock, value = value}, 1, 0
+  book.key, book.value, book.now, book.others, book.lock, book.carried = key, value, clock, false, false, false
+  local from, last = 1, 0
   while value and from <= #value do
     local _, head, id, keep, a, b, c = find(value, '^([^=;]+)=(%d+),(%d+),(%d+),(%d+),', from)
     local to = head and find(value, ';', head, true)
     if not to then return end
-    local tail = sub(value, head + 1, to - 1)
+    local tail = to > head + 1 and sub(value, head + 1, to - 1) or ''
+    keep = keep + 0
     if meters[id] then
       fill(meters[id], a, b, c, tail)
     elseif id == 'k' then
@@ -42,9 +45,10 @@ local function read(key, meters)
       book.lock = {lockedUntil = a + 0, length = b + 0, blockedUntil = c + 0, watchedUntil = tail + 0}
     else
       book.others = book.others or {}
-      book.others[#book.others + 1] = {id = id, keep = keep + 0, a = a, b = b, c = c, tail = tail, text = sub(value, from, to)}
+      book.others[#book.others + 1] = {id = id, keep = keep, a = a, b = b, c = c, tail = tail, text = sub(value, from, to)}
     end
-    from, last = to + 1, max(last, keep + 0)
+    if keep > last then last = keep end
+    from = to + 1
   end
   if value then book.now = timeOf(key, last) end
   return book
@@ -94,7 +98,7 @@ local function save(book)
         for j, l in ipairs(m.leases) do rows[j] = format('%s:%d:%d:%d', l.id, l.amount, l.at, l.to) end
         m.tail = table.concat(rows, ' ')
       end
-      text = text .. format('%s=%d,%d,%d,%d,', m.rule.id, keep, m.a, m.b, m.c) .. m.tail .. ';'
+      text = text .. m.rule.id .. format('=%d,%d,%d,%d,', keep, m.a, m.b, m.c) .. m.tail .. ';'
       if keep > last then last = keep end
     end
   end

@@ -9,7 +9,7 @@ end
 
 local function lease(book, wantCost, wantRequests, length, id, reports)
   local meters, now = book.meters, book.now
-  if holds(book.lock, now) then length = 0 end
+  if book.lock and holds(book.lock, now) then length = 0 end
   local MIN_LENGTH, MAX_LEASES = 1000, 512
   local grant = {[false] = wantCost, [true] = wantRequests}
   for _, m in ipairs(meters) do

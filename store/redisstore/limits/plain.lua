@@ -22,6 +22,7 @@ end
 
 local text, id, each, n, full, tokens, ticks
 local values, written = nil, {} -- a key can have several steps
+local agreed = false -- a key's TTL has borne out TIME, so the others' are read only to refuse
 while done < #KEYS do
   if ARGV[done + 1] ~= text then
     text = ARGV[done + 1]
@@ -35,14 +36,15 @@ while done < #KEYS do
   local key, missing, seenFull = KEYS[done + 1], 0, nil
   local value = written[key] or values[done + 1]
   if value then
-    local stored, last, a, b, c = match(value, '^([^=]+)=(%d+),(%d+),(%d+),(%d+),;$')
+    local stored, a, b, c = match(value, '^([^=]+)=%d+,(%d+),(%d+),(%d+),;$')
     if stored ~= id then break end
     missing, seenFull = (a - clock) * tokens + b, c
     if missing > CEILING then break end
     if missing <= 0 then
       missing, seenFull = 0, nil
-    elseif timeOf(key, last) ~= clock then
-      break
+    elseif not agreed or full - missing < each * n then
+      agreed = timeOf(key, a + (b == '0' and 0 or 1)) == clock
+      if not agreed then break end
     end
   end
 

@@ -41,7 +41,8 @@ local function parse(text)
     meters[name] = {own = rule, rule = rule, a = 0, b = 0, c = 0, held = 0, tail = '', leases = false, found = false, room = 0, wait = 0, notes = 0}
     meters[#meters + 1] = meters[name]
   end
-  return {kind = kind, x = x + 0, y = y + 0, z = z + 0, meters = meters, id = id, reports = reports}
+  local book = {meters = meters, key = false, value = false, now = 0, others = false, lock = false, carried = false}
+  return {kind = kind, x = x + 0, y = y + 0, z = z + 0, book = book, id = id, reports = reports}
 end
 
 local steps = {}
@@ -61,7 +62,9 @@ local function addStandings(book)
   local meters = book.meters
   for i = 1, #meters do
     local m = meters[i]
-    reply[size + 1], reply[size + 2], reply[size + 3], reply[size + 4] = m.room, max(wholeAt(m) - book.now, 0), m.wait, m.notes
+    local reset = wholeAt(m) - book.now
+    reply[size + 1], reply[size + 2] = m.room, reset > 0 and reset or 0
+    reply[size + 3], reply[size + 4] = m.wait, m.notes
     size = size + 4
   end
 end
@@ -72,15 +75,16 @@ local function addFailure(book)
 end
 
 local function addTake(book, cost, n)
-  add(book.now)
-  add(take(book, cost, n))
+  reply[size + 1] = book.now
+  reply[size + 2] = take(book, cost, n)
+  size = size + 2
   addStandings(book)
 end
 
 local function runAll(first, last)
   local books, fits, readable, opened, allowed = {}, {}, true, true, true
   for i = first, last do
-    books[i] = read(KEYS[i], stepAt(i).meters) -- its own meters, since MORE makes each step's text differ
+    books[i] = read(KEYS[i], stepAt(i).book) -- its own, since MORE makes each step's text differ
     readable = readable and books[i]
     opened = opened and readable and open(books[i])
     fits[i] = opened and fit(books[i], stepAt(i).x, 1) == 1
@@ -92,12 +96,12 @@ local function runAll(first, last)
 end
 
 local function runOne(key, step)
-  local kind, meters = step.kind, step.meters
+  local kind, meters = step.kind, step.book.meters
   if kind == 'x' then
     call('DEL', key)
     return add(clock)
   end
-  local book = read(key, meters)
+  local book = read(key, step.book)
   if not (book and open(book)) then return addFailure(book) end
   if kind == 't' then return addTake(book, step.x, step.y) end
 

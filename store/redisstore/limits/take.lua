@@ -4,7 +4,7 @@ local LOCKED_OUT, BLOCKED = 16, 32
 
 local function newLock() return {lockedUntil = 0, length = 0, blockedUntil = 0, watchedUntil = 0} end
 
-local function holds(lock, now) return lock and now < max(lock.lockedUntil, lock.blockedUntil) end
+local function holds(lock, now) return now < max(lock.lockedUntil, lock.blockedUntil) end
 
 local function strike(book)
   local now, last, length, watch = book.now, 0, 0, 0
@@ -57,7 +57,7 @@ end
 -- fit returns how many of n requests of this cost have room, and leaves that room in each meter.
 local function fit(book, cost, n)
   local meters = book.meters
-  if holds(book.lock, book.now) then n = 0 end
+  if book.lock and holds(book.lock, book.now) then n = 0 end
   for i = 1, #meters do
     local m = meters[i]
     local each, left = m.rule.perRequest and 1 or cost, room(m, book.now)
@@ -74,7 +74,7 @@ end
 -- take returns how many it admits, and leaves each meter's room, wait and notes in it.
 local function take(book, cost, n)
   local meters, now = book.meters, book.now
-  local admitted, locked = fit(book, cost, n), holds(book.lock, now)
+  local admitted, locked = fit(book, cost, n), book.lock and holds(book.lock, now)
   local changed = admitted > 0 or book.carried
   for i = 1, #meters do
     local m = meters[i]
