@@ -1,8 +1,8 @@
 // Package store holds the contracts that a back end meets.
 //
-// Most programs never import it: they pass a memstore or redisstore Store to
-// ratelimit or idempotency. It matters to those who write a back end. There is
-// one small interface for each concern, and a back end may offer any of them:
+// Most programs never import it: they pass a memstore, redisstore or pgstore
+// Store to ratelimit or idempotency. It matters to those who write a back end.
+// There is one small interface for each concern, and a back end may offer any of them:
 //
 //   - [Limiter] decides rate limits.
 //   - [Slots] counts requests in flight, for concurrency caps.

@@ -75,7 +75,8 @@ type Usage struct {
 // A Blocker is a [Limiter] that can refuse a key on demand. It is optional.
 type Blocker interface {
 	// Block has the key refused in its namespace, under any limits. It never
-	// shortens an earlier block, and is safe to repeat.
+	// shortens an earlier block, and is safe to repeat. A back end that lets
+	// replicas decide alone may wait beyond Timeout until none still can.
 	Block(context.Context, BlockRequest) error
 }
 

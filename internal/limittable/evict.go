@@ -18,9 +18,10 @@ const (
 type worth uint8
 
 const (
-	spentOut worth = 64
-	inUse    worth = 64 // added for a key that was used lately
-	locked   worth = 255
+	spentOut  worth = 64
+	inUse     worth = 64 // added for a key that was used lately
+	lockedOut worth = 254
+	blocked   worth = 255 // above all that a flood can earn
 )
 
 func spent(used, capacity int64) worth {
@@ -34,8 +35,13 @@ func (s *shard) worth(e *entry, now int64) (w worth) {
 	if e.book == nil {
 		w = spent(e.rule.Used(e.state, now), e.rule.Capacity)
 	} else {
-		if lockedOut, blocked := e.book.Locks(now); lockedOut > 0 || blocked > 0 {
-			return locked
+		switch lockout, block := e.book.Locks(now); {
+		case block > 0:
+			return blocked
+		case lockout > 0:
+			return lockedOut
+		case e.book.Watched(now):
+			w = spentOut
 		}
 		for i := range e.book.Meters {
 			m := &e.book.Meters[i]

@@ -61,6 +61,9 @@ func (b *Book) Block(now, length int64) {
 	b.save(now)
 }
 
+// Watched reports whether a lockout now would be longer for an earlier one.
+func (b *Book) Watched(now int64) bool { return now < b.lock.watchedUntil }
+
 // Locks returns the microseconds that are left of the key's lockout and of its block.
 func (b *Book) Locks(now int64) (lockedOut, blocked int64) {
 	return max(b.lock.lockedUntil-now, 0), max(b.lock.blockedUntil-now, 0)

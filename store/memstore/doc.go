@@ -3,7 +3,7 @@
 //
 // A limiter or runner with no Store gets a memstore of its own. Make one
 // yourself to share it, to change its bounds or its clock, or to read its
-// statistics. Replicas do not share it: for a fleet, use redisstore.
+// statistics. Replicas do not share it: for a fleet, use redisstore or pgstore.
 //
 // A Store starts no goroutine. Calls sweep what has expired, a small part at a time.
 //

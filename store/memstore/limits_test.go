@@ -202,18 +202,36 @@ func TestFullStoreKeepsAGuessersCount(t *testing.T) {
 	}
 }
 
-func TestFloodOfSpentKeysLiftsNoBlock(t *testing.T) {
+func TestFloodOfLockedOutKeysLiftsNoBlock(t *testing.T) {
 	s := memstore.New(memstore.Config{MaxKeys: 50, Logger: slog.New(slog.DiscardHandler)})
-	take := taker(t, s, store.Limit{Count: 1, Period: time.Hour})
+	take := taker(t, s, store.Limit{Count: 1, Period: time.Hour, Lockout: time.Hour})
 	if err := s.Block(t.Context(), store.BlockRequest{Name: "test", Key: "blocked", For: time.Hour}); err != nil {
 		t.Fatal(err)
 	}
-	for i := range 1000 {
-		take(strconv.Itoa(i), 1)
+	for i := range 2000 {
+		take(strconv.Itoa(i/2), 1)
 	}
 	if take("blocked", 1) {
 		t.Error("the flood lifted the block")
 	}
+}
+
+func TestFloodBetweenTwoLockoutsDoesNotShortenTheSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memstore.New(memstore.Config{MaxKeys: 50, Logger: slog.New(slog.DiscardHandler)})
+		take := taker(t, s, store.Limit{Count: 2, Period: time.Minute, Lockout: 15 * time.Minute, MaxLockout: time.Hour})
+		for range 2 {
+			for i := range 1000 {
+				take(strconv.Itoa(i), 1)
+			}
+			take("guesser", 2)
+			take("guesser", 1)
+			time.Sleep(15 * time.Minute)
+		}
+		if take("guesser", 1) {
+			t.Error("the second lockout was over after 15 minutes; want 30")
+		}
+	})
 }
 
 func TestKeysInDifferentStoresAreChargedInOneStep(t *testing.T) {

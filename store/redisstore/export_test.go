@@ -32,6 +32,19 @@ func (s *Store) TakeEach(set *quota.Set, key string, costs ...int64) (admitted [
 	for i, cost := range costs {
 		groups[i] = group{key: s.limitKey(set.Name(), key), step: takeStep(set, cost, 1)}
 	}
+	return s.takeGroups(groups)
+}
+
+// TakeFrom is TakeEach for one cost and several keys.
+func (s *Store) TakeFrom(set *quota.Set, cost int64, keys ...string) (admitted []int64, err error) {
+	groups := make([]group, len(keys))
+	for i, key := range keys {
+		groups[i] = group{key: s.limitKey(set.Name(), key), step: takeStep(set, cost, 1)}
+	}
+	return s.takeGroups(groups)
+}
+
+func (s *Store) takeGroups(groups []group) (admitted []int64, err error) {
 	s.shards.common.sendGroups(groups)
 	for _, g := range groups {
 		admitted, err = append(admitted, g.admitted()), errors.Join(err, g.err)

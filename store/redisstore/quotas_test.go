@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/internal/rig/limittest"
 	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/ratelimit"
@@ -202,5 +204,26 @@ func TestALockedKeyOutlivesItsCounterAndThenExpires(t *testing.T) {
 	passes(t, patientLimiter(t, s, "login", limitsOf(t, "1/min lockout=15m..1h")...), "key", 2)
 	if ttl := client.PTTL(t.Context(), s.LimitKey("login", "key")).Val(); ttl > 76*time.Minute+time.Second || ttl < 70*time.Minute {
 		t.Errorf("got a TTL of %v; want the lock's 15m, and the 61m for which it is remembered", ttl)
+	}
+}
+
+func TestFastForwardReachesEveryKeyOfABatch(t *testing.T) {
+	t.Parallel()
+	m := miniredis.RunT(t)
+	m.SetTime(utcMidnight)
+	s := openLimitStore(t, redistest.Client(t, m.Addr()), redisstore.Config{})
+	set := (*quota.Set)(chargesOn(t, s, "any")[0].Limits)
+	take := func(cost int64, keys ...string) []int64 {
+		admitted, err := s.TakeFrom(set, cost, keys...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return admitted
+	}
+	take(3, "old", "older")
+	m.FastForward(1217 * 24 * time.Hour)
+	take(1, "new")
+	if got := take(1, "new", "old", "older", "old"); !slices.Equal(got, []int64{1, 1, 1, 0}) {
+		t.Errorf("a token's time later, one call admitted %v; want all but the last", got)
 	}
 }

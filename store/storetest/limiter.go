@@ -55,6 +55,7 @@ func Limiter(t *testing.T, harness func(*testing.T) LimiterHarness) {
 		{"RetryAfterHoldsAcrossAChangeOfCount", (*limitCase).waitAfterChange},
 		{"UsageDescribesEachLimitAndChargesNothing", (*limitCase).usage},
 		{"AShareIsReportedOnceInEachWindow", (*limitCase).shares},
+		{"ARaisedCountHasSharesOfItsOwn", (*limitCase).sharesAfterChange},
 		{"ConcurrentCallersReportAShareOnce", (*limitCase).concurrentShares},
 		{"AMonthFollowsTheCalendar", (*limitCase).month},
 		{"AChangeOfZoneGrantsNothing", (*limitCase).changedZone},

@@ -136,6 +136,18 @@ func (c *limitCase) shares() {
 	}
 }
 
+func (c *limitCase) sharesAfterChange() {
+	c.need(c.has.CarriesUsage, "CarriesUsage")
+	old, raised := c.withShares(c.limit(10, decade)), c.withShares(c.limit(16, decade))
+	c.allow(old, 10, 0)
+	for used := int64(11); used <= 16; used++ {
+		want := map[int64]store.Passed{13: 1 << 1, 16: 1 << 2}[used] // half of 16 was passed under 10
+		if res, onOld := c.allow(raised, 1, 16-used), c.refuse(old, 1); res.Passed != want || onOld.Passed != 0 {
+			c.t.Fatalf("at %d of 16, got the shares %b, and %b under the old count; want %b and none", used, res.Passed, onOld.Passed, want)
+		}
+	}
+}
+
 func (c *limitCase) concurrentShares() {
 	set := c.withShares(c.limit(40, decade))
 	var wg sync.WaitGroup
