@@ -14,8 +14,17 @@ import (
 	"github.com/weir/weir/store/pgstore"
 )
 
-// The table has no constraint that would stop a duplicate.
-const ledgerSQL = `CREATE TABLE ledger (payment integer, attempt integer, server integer, charge text)`
+// Nothing here would stop a duplicate. A payment also locks its invoice, so that a
+// holder that is frozen or cut off stands in the way of the retry.
+const (
+	ledgerSQL = `
+CREATE TABLE ledger (payment integer, attempt integer, server integer, charge text);
+CREATE TABLE invoices (payment integer PRIMARY KEY, charge text)`
+
+	paySQL = `
+WITH invoice AS (INSERT INTO invoices VALUES ($1, $4) ON CONFLICT (payment) DO UPDATE SET charge = $4)
+INSERT INTO ledger VALUES ($1, $2, $3, $4)`
+)
 
 func (f *fleet) launchPostgres() (addr string, err error) {
 	server, err := pgtest.Launch()
@@ -46,7 +55,7 @@ func insertEntry(ctx context.Context, st *pgstore.Store, e entry) error {
 	defer cancel()
 	tx, err := st.Tx(ctx)
 	if err == nil {
-		_, err = tx.Exec(ctx, `INSERT INTO ledger VALUES ($1, $2, $3, $4)`, e.Payment, e.Attempt, e.Server, e.Charge)
+		_, err = tx.Exec(ctx, paySQL, e.Payment, e.Attempt, e.Server, e.Charge)
 	}
 	return err
 }

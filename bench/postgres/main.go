@@ -38,17 +38,19 @@ type rig struct {
 }
 
 func main() {
-	only := flag.String("only", "", `"records" or "limits"; empty runs both`)
+	only := flag.String("only", "", `"records", "limits" or "load"; empty runs all`)
+	loadFor := flag.Duration("load", 40*time.Second, "how long the replicas are loaded")
 	rounds := flag.Int("rounds", 7, "turns for each contender")
 	flag.Parse()
-	if *only != "" && *only != "records" && *only != "limits" {
-		log.Fatalf(`-only is %q; use "records" or "limits"`, *only)
+	if *only != "" && *only != "records" && *only != "limits" && *only != "load" {
+		log.Fatalf(`-only is %q; use "records", "limits" or "load"`, *only)
 	}
 	server, err := pgtest.Launch() // which ends with this process, however that ends
 	check(err)
 	defer server.Close()
 	r := rig{ctx: context.Background(), plan: compare.Plan{Callers: callers, Rounds: *rounds, Turn: 500 * time.Millisecond}}
-	r.pool, err = pgxpool.New(r.ctx, fmt.Sprintf("%s&pool_max_conns=%d", server.URL(), poolSize))
+	url := fmt.Sprintf("%s&pool_max_conns=%d", server.URL(), poolSize)
+	r.pool, err = pgxpool.New(r.ctx, url)
 	check(err)
 	defer r.pool.Close()
 	r.store, err = pgstore.New(r.pool, pgstore.Config{})
@@ -58,13 +60,16 @@ func main() {
 	_, err = r.pool.Exec(r.ctx, tablesSQL)
 	check(err)
 
-	fmt.Printf("%d callers, a pool of %d. Times are wall time for one call, among all callers.\n", callers, poolSize)
-	if *only != "limits" {
+	fmt.Printf("%d callers, a pool of %d, beside which Weir opens one connection for claims or limits.\nTimes are wall time for one call, among all callers.\n", callers, poolSize)
+	if *only == "" || *only == "records" {
 		r.firstCalls(1.5)
 	}
-	if *only != "records" {
+	if *only == "" || *only == "limits" {
 		r.limits("A limit on one key", 1, 15)
 		r.limits("A limit on 10,000 keys", 10_000, 2)
+	}
+	if *only == "" || *only == "load" {
+		ownLoad(url, *loadFor)
 	}
 }
 

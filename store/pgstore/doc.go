@@ -17,7 +17,8 @@
 // have the privileges of pg_signal_backend and pg_read_all_stats.
 //
 // Limits and slots are decided in Go, by the database's clock, while their rows
-// are locked. Calls that arrive together share one transaction.
+// are locked. Calls that arrive together share one transaction of two round
+// trips. A replica that freezes between the two loses its session after 200 ms.
 //
 // The store keeps nothing in a session, so it works through PgBouncer in
 // transaction mode. docs/postgres.md covers set-up and pool sizing.

@@ -84,7 +84,11 @@ func payWithSQL(st *pgstore.Store) http.HandlerFunc {
 }
 
 // queries has the shape of what sqlc generates for database/sql.
-type queries struct{ db *sql.Tx }
+type queries struct {
+	db interface {
+		QueryRowContext(context.Context, string, ...any) *sql.Row
+	}
+}
 
 func (*queries) WithTx(tx *sql.Tx) *queries { return &queries{tx} }
 

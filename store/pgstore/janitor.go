@@ -73,11 +73,12 @@ type janitor struct {
 	woken chan struct{}
 	done  chan struct{} // closed once db is
 
-	worked bool // the last round did; only then is a failure news
+	worked bool  // the last round did; only then is a failure news
+	batch  int64 // halved by a failure, since large results may be too slow to delete by the thousand
 }
 
 func startJanitor(db *database, log *slog.Logger) *janitor {
-	j := &janitor{db: db, log: log, woken: make(chan struct{}, 1), done: make(chan struct{})}
+	j := &janitor{db: db, log: log, batch: sweepBatch, woken: make(chan struct{}, 1), done: make(chan struct{})}
 	go j.run()
 	return j
 }
@@ -111,7 +112,7 @@ func (j *janitor) round() time.Duration {
 		b := s.begin(asUserWants)
 		b.Queue(j.db.qualify(reapSQL), tripTimeout.Microseconds()).QueryRow(func(row pgx.Row) error { return row.Scan(&reaped, &soonest) })
 		for _, sql := range []string{sweepRecordsSQL, sweepCountersSQL} {
-			b.Queue(j.db.qualify(sql), sweepBatch).Exec(func(tag pgconn.CommandTag) error {
+			b.Queue(j.db.qualify(sql), j.batch).Exec(func(tag pgconn.CommandTag) error {
 				swept = max(swept, tag.RowsAffected())
 				return nil
 			})
@@ -126,9 +127,11 @@ func (j *janitor) round() time.Duration {
 		j.log.Warn("pgstore: cannot delete expired rows or end stale transactions", "error", err)
 	}
 	if j.worked = err == nil; !j.worked {
+		j.batch = max(j.batch/2, 1)
 		return janitorEvery
 	}
-	if swept == sweepBatch {
+	if swept == j.batch {
+		j.batch = min(j.batch+j.batch/8+1, sweepBatch)
 		return 0
 	}
 	return min(janitorEvery, time.Duration(soonest)*time.Microsecond)

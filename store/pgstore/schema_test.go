@@ -168,6 +168,15 @@ func TestExpiredRowsAreDeletedWithNoJobToSetUp(t *testing.T) {
 	s.eventually("nothing to be left", func() bool { return rows() == 0 })
 }
 
+func TestSweepingGetsOnWhereAWholeBatchTakesTooLong(t *testing.T) {
+	s := newShop(t)
+	s.db.Exec(t, `INSERT INTO weir_records SELECT sha256(int4send(n)), now(), now(), 1, 'done', '', '', '' FROM generate_series(1, 1200) n;
+		CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN ASSERT (SELECT count(*) FROM gone) < 700, ''timed out''; RETURN NULL; END';
+		CREATE TRIGGER slow AFTER DELETE ON weir_records REFERENCING OLD TABLE AS gone EXECUTE FUNCTION slow()`)
+	s.store()
+	s.eventually("nothing to be left", func() bool { return s.number(`SELECT count(*) FROM weir_records`) == 0 })
+}
+
 func TestADamagedRowIsAnErrorForItsOwnKeyOnly(t *testing.T) {
 	s := newShop(t)
 	st := s.store()
