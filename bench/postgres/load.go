@@ -19,6 +19,8 @@ import (
 )
 
 const (
+	replicaCount = 3
+
 	loadQuota = 1000 // of one key, which all replicas ask for throughout
 	loadSlots = 2000 // keys with a cap of 1, likewise
 )
@@ -27,15 +29,17 @@ const (
 type load struct {
 	decisions, degraded, busy, admitted, slots atomic.Int64
 	calls, unavailable, twice                  atomic.Int64
-	ran                                        sync.Map // keys
+	ran                                        sync.Map       // keys
+	working                                    sync.WaitGroup // replicas
 }
 
 // ownLoad checks that Weir's own traffic never makes a healthy database count as down.
 func ownLoad(url string, d time.Duration) {
 	var l load
 	var replicas sync.WaitGroup
+	l.working.Add(replicaCount)
 	until := time.Now().Add(d)
-	for range 3 {
+	for range replicaCount {
 		replicas.Go(l.replica(url, until))
 	}
 	replicas.Wait()
@@ -48,7 +52,7 @@ func ownLoad(url string, d time.Duration) {
 	}
 }
 
-// replica returns the function that runs one. What it opens ends with the process.
+// replica returns the function that runs one.
 func (l *load) replica(url string, until time.Time) func() {
 	ctx := context.Background()
 	pool, err := pgxpool.New(ctx, url)
@@ -95,11 +99,19 @@ func (l *load) replica(url string, until time.Time) func() {
 				wg.Go(func() {
 					for time.Now().Before(until) {
 						j.job()
+						time.Sleep(time.Millisecond) // some answers need no round trip
 					}
 				})
 			}
 		}
 		wg.Wait()
+		l.working.Done()
+		l.working.Wait() // or another could take the slots that this one gives up
+		stopNow, stop := context.WithCancel(ctx)
+		stop()
+		_ = capped.Shutdown(stopNow) // its error is that slots are still held
+		check(errors.Join(runner.Shutdown(ctx), st.Close()))
+		pool.Close()
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/bench/internal/relay"
 	"github.com/weir/weir/internal/rig/pgtest"
 	"github.com/weir/weir/store/pgstore"
 )
@@ -38,9 +39,11 @@ type rig struct {
 }
 
 func main() {
+	relay.Serve()
 	only := flag.String("only", "", `"records", "limits" or "load"; empty runs all`)
 	loadFor := flag.Duration("load", 40*time.Second, "how long the replicas are loaded")
 	rounds := flag.Int("rounds", 7, "turns for each contender")
+	away := flag.Duration("away", 0, "what a relay adds to each round trip; zero is plain loopback, for which the targets are set")
 	flag.Parse()
 	if *only != "" && *only != "records" && *only != "limits" && *only != "load" {
 		log.Fatalf(`-only is %q; use "records", "limits" or "load"`, *only)
@@ -49,7 +52,14 @@ func main() {
 	check(err)
 	defer server.Close()
 	r := rig{ctx: context.Background(), plan: compare.Plan{Callers: callers, Rounds: *rounds, Turn: 500 * time.Millisecond}}
-	url := fmt.Sprintf("%s&pool_max_conns=%d", server.URL(), poolSize)
+	addr := server.Addr
+	if *away > 0 {
+		near, stop, err := relay.Start(addr, *away)
+		check(err)
+		defer func() { check(stop()) }()
+		addr = near
+	}
+	url := fmt.Sprintf("%s&pool_max_conns=%d", pgtest.URL(addr), poolSize)
 	r.pool, err = pgxpool.New(r.ctx, url)
 	check(err)
 	defer r.pool.Close()

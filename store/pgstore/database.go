@@ -20,6 +20,7 @@ const (
 	// Five lanes, the janitor and a probe hold one connection each, while they are
 	// busy. The rest is room for connections that have died and are being closed.
 	maxOwnConns = 32
+	warmConns   = 2 // so that neither the first call nor its probe has to dial
 
 	tripTimeout  = 5 * time.Second // for one batch, however many round trips it takes
 	dialTimeout  = 3 * time.Second
@@ -77,7 +78,14 @@ func openDatabase(cfg *pgxpool.Config, schema string) (*database, error) {
 		d.prefix = pgx.Identifier{schema}.Sanitize() + "."
 	}
 	d.prelude, d.shard = d.qualify(preludeSQL), batch.NewShard(d.probe)
-	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = maxOwnConns, 0, 0
+	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = maxOwnConns, warmConns, 0
+	afterConnect := cfg.AfterConnect
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		if d.shard.Heard(); afterConnect == nil {
+			return nil
+		}
+		return afterConnect(ctx, conn)
+	}
 	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false } // trip tries again instead
 	if cfg.ConnConfig.ConnectTimeout == 0 {
 		cfg.ConnConfig.ConnectTimeout = dialTimeout
@@ -91,10 +99,9 @@ func openDatabase(cfg *pgxpool.Config, schema string) (*database, error) {
 	return d, nil
 }
 
-// newEra drops every connection, and has the trips that wait on one try again.
+// newEra has the trips that wait on a connection try again.
 func (d *database) newEra() {
 	ctx, end := context.WithCancel(d.life)
-	d.pool.Reset()
 	if old := d.era.Swap(&era{ctx, end}); old != nil {
 		old.end()
 	}
@@ -232,7 +239,8 @@ func (d *database) probe(answered func()) {
 	_, err = conn.Exec(ctx, d.qualify(`SELECT FROM @weir_counters, @weir_records LIMIT 0`))
 	if err == nil && !d.stalled.Load() {
 		answered()
-	} else if conn.Conn().IsClosed() {
+	} else if conn.Conn().IsClosed() && d.shard.Silent() {
+		d.pool.Reset()
 		d.newEra()
 	}
 }

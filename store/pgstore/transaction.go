@@ -118,6 +118,7 @@ func (t *transaction) begin(ctx context.Context) (again bool, err error) {
 		_ = conn.Close()
 		return again, err
 	}
+	t.store.db.shard.Heard()
 	t.conn, t.tx = conn, results.Tx()
 	return false, nil
 }
