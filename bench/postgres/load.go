@@ -107,10 +107,7 @@ func (l *load) replica(url string, until time.Time) func() {
 		wg.Wait()
 		l.working.Done()
 		l.working.Wait() // or another could take the slots that this one gives up
-		stopNow, stop := context.WithCancel(ctx)
-		stop()
-		_ = capped.Shutdown(stopNow) // its error is that slots are still held
-		check(errors.Join(runner.Shutdown(ctx), st.Close()))
+		check(errors.Join(capped.Shutdown(ctx), runner.Shutdown(ctx), st.Close()))
 		pool.Close()
 	}
 }

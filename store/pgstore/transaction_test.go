@@ -156,6 +156,38 @@ func TestACommitWhoseReplyIsLostIsLookedUp(t *testing.T) {
 	}
 }
 
+func TestACommitThatCannotBeLookedUpIsNeverSaidToHaveFailed(t *testing.T) {
+	s := newShop(t)
+	proxy := redistest.NewProxy(t, s.db.Addr)
+	a := s.attempt(s.storeAt(s.db.Via(proxy.Addr).With(execMode)), newClaim()).charge()
+	proxy.CutReplies("CLOSE weir_guard", 1)
+	s.must(a.st.Close())
+	if err := a.commit(); err == nil || errors.Is(err, store.ErrNotApplied) {
+		t.Errorf("Commit = %v, want an error that leaves the outcome open", err)
+	}
+	if record, err := s.store().ClaimRecord(t.Context(), retryOf(a.claim)); err != nil || record.Result != "paid" {
+		t.Errorf("the retry got %+v, %v; want the result", record, err)
+	}
+	s.wantCharges(1)
+}
+
+func TestTheLoserOfASerializationConflictLeavesNothingAndItsRetryCommits(t *testing.T) {
+	s := newShop(t)
+	st := s.open(s.db.Pool(t), pgstore.Config{IsoLevel: pgx.Serializable})
+	winner, loser := s.attempt(st, newClaim()), s.attempt(st, newClaim())
+	winner.exec(`SELECT count(*) FROM charges`)
+	loser.exec(`SELECT count(*) FROM charges`)
+	winner.charge()
+	loser.charge()
+	s.must(winner.commit())
+	if err := loser.commit(); !errors.Is(err, store.ErrNotApplied) {
+		t.Errorf("Commit = %v, want ErrNotApplied", err)
+	}
+	s.wantCharges(1)
+	s.must(s.attempt(st, retryOf(loser.claim)).charge().commit())
+	s.wantCharges(2)
+}
+
 func TestACommitThatNeverArrivedIsLookedUpToo(t *testing.T) {
 	s := newShop(t)
 	a := s.attempt(s.store(), newClaim()).charge()

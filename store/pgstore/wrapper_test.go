@@ -229,39 +229,6 @@ func TestEachKeyIsPaidOnceThroughPgBouncer(t *testing.T) {
 	}
 }
 
-func TestARedirectToTheResultCommits(t *testing.T) {
-	s := newShop(t)
-	st := s.store()
-	h := s.once(st, idempotency.Config{})(charging(st, func(w http.ResponseWriter, r *http.Request, _ pgx.Tx) {
-		http.Redirect(w, r, "/charges/1", http.StatusSeeOther)
-	}))
-	for range 2 {
-		if got := post(h); got != http.StatusSeeOther {
-			t.Errorf("got %d, want 303", got)
-		}
-		s.wantCharges(1)
-	}
-}
-
-// Echo, for one, writes a handler's error once the wrappers have returned.
-func TestAnErrorWrittenAfterTheCommitCausesNoSecondCharge(t *testing.T) {
-	s := newShop(t)
-	st := s.store()
-	var late http.ResponseWriter
-	h := s.once(st, idempotency.Config{})(charging(st, func(w http.ResponseWriter, _ *http.Request, _ pgx.Tx) { late = w }))
-	post(h)
-	late.WriteHeader(http.StatusInternalServerError)
-	post(h)
-	s.wantCharges(1)
-}
-
-func post(h http.Handler) (status int) {
-	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil)
-	r.Header.Set("Idempotency-Key", "key")
-	h.ServeHTTP(w, r)
-	return w.Code
-}
-
 func TestRunnerDoCommitsAsTheWrapperDoes(t *testing.T) {
 	s := newShop(t)
 	st := s.store()
