@@ -12,11 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
-	"github.com/weir/weir/store/redisstore"
 )
 
 // capWith returns a Cap that gives its slots back when the test ends.
@@ -42,22 +40,9 @@ func wantSlot(t *testing.T, c *ratelimit.Cap, key string, allowed, degraded bool
 	return slot
 }
 
-// onSlotStores runs test in virtual time, on memory and on miniredis.
+// onSlotStores is inVirtualTime for slots.
 func onSlotStores(t *testing.T, test func(*testing.T, store.Slots)) {
-	t.Run("memory", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { test(t, memstore.New(memstore.Config{})) })
-	})
-	t.Run("miniredis", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			_, client := redistest.Virtual(t)
-			s, err := redisstore.New(client, redisstore.Config{})
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(func() { _ = s.Close() })
-			test(t, s)
-		})
-	})
+	inVirtualTime(t, func(t *testing.T, st store.Limiter) { test(t, st.(store.Slots)) })
 }
 
 func TestCapCountsEachKeyAndFreesOnce(t *testing.T) {

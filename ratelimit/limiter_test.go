@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
-	"github.com/weir/weir/store/redisstore"
 )
 
 // inVirtualTime runs test on a memory store and on miniredis, from a UTC midnight.
@@ -27,26 +25,15 @@ func inVirtualTime(t *testing.T, test func(*testing.T, store.Limiter)) {
 	t.Run("miniredis", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			_, client := redistest.Virtual(t)
-			st, err := redisstore.New(client, redisstore.Config{})
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer st.Close()
-			test(t, st)
+			test(t, overRedis(t, client))
 		})
 	})
 }
 
 func newLimiter(t *testing.T, cfg ratelimit.Config, limits ...ratelimit.Limit) *ratelimit.Limiter {
 	t.Helper()
-	if cfg.Name, cfg.Limits = "api", limits; cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
-	l, err := ratelimit.New(cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return l
+	cfg.Name, cfg.Limits = "api", limits
+	return build(t, cfg)
 }
 
 // spend makes a decision that must be the store's own, and have this outcome.
