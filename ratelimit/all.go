@@ -201,9 +201,10 @@ func chargeTogether(ctx context.Context, members []member) error {
 			return store.ErrApart
 		}
 		charges[i].Store = m.store
-		charges[i].TakeRequest = store.TakeRequest{Limits: m.d.plan.set, Key: m.d.key, Cost: m.d.cost, Timeout: m.guard.timeout}
+		charges[i].TakeRequest = store.TakeRequest{Limits: m.d.plan.set, Key: m.d.key, Cost: m.d.cost}
 	}
 	err := first.guard.call(ctx, first.d.key, first.guard.timeout, first.call, func(ctx context.Context) error {
+		charges[0].Timeout = first.call.timeout
 		results, err := multi.TakeAll(ctx, charges)
 		if err == nil && len(results) != len(charges) {
 			err = fmt.Errorf("the store answered %d of %d charges", len(results), len(charges))

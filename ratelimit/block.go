@@ -71,7 +71,7 @@ func (l *Limiter) glance(ctx context.Context, key string) (d Decision, err error
 	}
 	var call storeCall
 	err = l.guard.call(ctx, key, l.guard.timeout, &call, func(ctx context.Context) error {
-		return d.fill(l.store.Take(ctx, store.TakeRequest{Limits: d.plan.set, Key: key, Peek: l.features.Peek, Timeout: l.guard.timeout}))
+		return d.fill(l.store.Take(ctx, store.TakeRequest{Limits: d.plan.set, Key: key, Peek: l.features.Peek, Timeout: call.timeout}))
 	})
 	if call.err != nil {
 		l.emit(ctx, OutcomePeeked, &Decision{}, 0, &call, nil)

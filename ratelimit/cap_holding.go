@@ -51,8 +51,9 @@ type slotStep func(store.Slots, context.Context, store.SlotRequest) (store.SlotR
 // ask makes one store call about h.
 func (h *holding) ask(ctx context.Context, timeout time.Duration, call *storeCall, step slotStep, most int) (res store.SlotResult, err error) {
 	c := h.Cap
-	req := store.SlotRequest{Name: c.guard.name, Key: h.Key, Holder: h.holder, Max: min(most, math.MaxInt32), Lease: slotLease, Timeout: timeout}
+	req := store.SlotRequest{Name: c.guard.name, Key: h.Key, Holder: h.holder, Max: min(most, math.MaxInt32), Lease: slotLease}
 	err = c.guard.call(ctx, h.Key, timeout, call, func(ctx context.Context) (err error) {
+		req.Timeout = call.timeout
 		res, err = step(c.store, ctx, req)
 		res.Held = res.Held && err == nil
 		call.wrote = res.Held

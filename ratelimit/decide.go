@@ -74,7 +74,7 @@ func (d *Decision) decideAlone() error {
 // ask has the store answer d, or failing that the outage policy. Its only error is ctx's.
 func (l *Limiter) ask(ctx context.Context, d *Decision, call *storeCall, how mode) error {
 	err := l.guard.call(ctx, d.key, l.guard.timeout, call, func(bounded context.Context) error {
-		err := d.fill(l.store.Take(bounded, store.TakeRequest{Limits: d.plan.set, Key: d.key, Cost: d.cost, Peek: how == peek, Timeout: l.guard.timeout}))
+		err := d.fill(l.store.Take(bounded, store.TakeRequest{Limits: d.plan.set, Key: d.key, Cost: d.cost, Peek: how == peek, Timeout: call.timeout}))
 		call.wrote = d.Allowed && how != peek && d.cost > 0
 		return err
 	})

@@ -19,6 +19,7 @@ import (
 const (
 	outageFailures   = 3                      // in a row, before calls skip the store
 	outageProbeEvery = 250 * time.Millisecond // from a failed probe to the next
+	outageFullProbe  = 8                      // one in so many probes has its whole timeout
 	outageSilence    = 20 * time.Millisecond  // of callers leaving unanswered, before the guard probes
 	outageCalm       = time.Second            // without a failure, before stray ones count as over
 	outageRetryAfter = time.Second            // what OutageRefuse tells a caller
@@ -40,6 +41,8 @@ var errSkipped = fmt.Errorf("it is failing, and was not called: %w", store.ErrNo
 //	skipped → failing   a probe succeeds
 //	failing → healthy   that probe, or a call outageCalm after the last failure, writes; logged
 //
+// A caller waits for the probe that it makes, so most probes have a quarter of the
+// timeout. Otherwise a worker that passes a few limiters in turn would always be in one.
 // A shard that is busy, or cannot read one key, is answering: that counts as success.
 // A caller's deadline may be a client's choice, so running out of it proves
 // nothing. For such callers the guard sends the probe itself, in the background.
@@ -66,15 +69,17 @@ type shard struct {
 	circuit     *circuit.Circuit
 	silentSince time.Time // zero unless callers have left since the last answer
 	lastFailure time.Time // zero while it is only silent
-	probing     bool
+	probes      int
+	probing     bool // in the background
 }
 
 // A storeCall is what the hooks are told of a call to the store.
 type storeCall struct {
-	made  bool
-	wrote bool // set by the call itself; a store that refuses writes still answers the rest
-	took  time.Duration
-	err   error // nil if the caller left: that is no failure of the store
+	made    bool
+	wrote   bool          // set by the call itself; a store that refuses writes still answers the rest
+	timeout time.Duration // for the call to pass on to the store
+	took    time.Duration
+	err     error // nil if the caller left: that is no failure of the store
 }
 
 func (g *guard) open(s settings) {
@@ -104,15 +109,15 @@ func (g *guard) replicas() int {
 func (g *guard) call(ctx context.Context, key string, timeout time.Duration, c *storeCall, do func(context.Context) error) (err error) {
 	var s *shard
 	var ticket circuit.Ticket
-	if g.anyTroubled.Load() {
-		if s, ticket, err = g.admit(ctx, key); err != nil {
+	if c.timeout = timeout; g.anyTroubled.Load() {
+		if s, ticket, err = g.admit(ctx, key, c); err != nil {
 			return err
 		}
 	}
 	if c.made = true; g.inProcess {
 		err = do(ctx)
 	} else {
-		c.took, err = g.timed(ctx, timeout, do)
+		c.took, err = g.timed(ctx, c.timeout, do)
 	}
 	if err != nil || s != nil {
 		g.record(ctx, key, s, ticket, c, err)
@@ -131,8 +136,8 @@ func (g *guard) timed(ctx context.Context, timeout time.Duration, do func(contex
 	return time.Since(start), err
 }
 
-// admit returns key's shard if that is troubled, or errSkipped.
-func (g *guard) admit(ctx context.Context, key string) (*shard, circuit.Ticket, error) {
+// admit returns key's shard if that is troubled, or errSkipped. It shortens c if that is a probe.
+func (g *guard) admit(ctx context.Context, key string, c *storeCall) (*shard, circuit.Ticket, error) {
 	s := g.lock(key, false)
 	defer g.mu.Unlock()
 	if s == nil {
@@ -143,6 +148,11 @@ func (g *guard) admit(ctx context.Context, key string) (*shard, circuit.Ticket, 
 			g.startProbe(ctx, key, s)
 		}
 	} else if a := s.circuit.Admit(); a.Allowed {
+		if a.Ticket.Probe() {
+			if s.probes++; s.probes%outageFullProbe != 0 {
+				c.timeout = min(c.timeout, max(c.timeout/4, defaultTimeout))
+			}
+		}
 		return s, a.Ticket, nil
 	}
 	return nil, circuit.Ticket{}, errSkipped

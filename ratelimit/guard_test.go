@@ -166,13 +166,7 @@ func TestImpatientCallersCannotMakeAnOutageOfAHealthyStore(t *testing.T) {
 		var log bytes.Buffer
 		st := newLink(1)
 		l := newLimiter(t, ratelimit.Config{Store: st, OnOutage: ratelimit.OutageAllow, Logger: logTo(&log)}, ratelimit.PerDay(5))
-		st.fail(func(ctx context.Context, _ string, _ bool) error {
-			select {
-			case <-time.After(50 * time.Millisecond):
-			case <-ctx.Done():
-			}
-			return ctx.Err()
-		})
+		st.fail(slowBy(50 * time.Millisecond))
 		for range 500 {
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 			if d, err := l.Allow(ctx, "key"); d.Allowed || d.Degraded || err == nil {
@@ -270,6 +264,46 @@ func TestARefundedKeyIsNotSpentInAnOutage(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAWorkerThatPassesSeveralLimitersKeepsMovingWhileTheStoreIsFrozen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, jobs := newLink(1), 0
+		c := capWith(t, ratelimit.CapConfig{Store: st, Max: 1})
+		var limiters []*ratelimit.Limiter
+		for i := range 3 {
+			limiters = append(limiters, build(t, ratelimit.Config{Name: fmt.Sprint(i), Store: st, Limits: parse(t, "1000/s")}))
+		}
+		st.fail(frozen)
+		for start := time.Now(); time.Since(start) < 20*time.Second; jobs++ {
+			for _, l := range limiters {
+				_, _ = l.Allow(t.Context(), "key")
+			}
+			wantSlot(t, c, "key", true, true).Release()
+			time.Sleep(time.Millisecond)
+		}
+		if jobs < 4000 {
+			t.Errorf("%d jobs of 1ms were done in 20s, want a fifth of the time spent on them", jobs)
+		}
+		st.fail(nil)
+		time.Sleep(2 * time.Second)
+	})
+}
+
+func TestAStoreThatNeedsItsWholeTimeoutIsFoundAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st := newLink(1)
+		l := newLimiter(t, ratelimit.Config{Store: st}, ratelimit.PerSecond(1000))
+		st.fail(frozen)
+		for range 5 {
+			_, _ = l.Allow(t.Context(), "key")
+		}
+		st.fail(slowBy(190 * time.Millisecond))
+		for start := time.Now(); time.Since(start) < 3*time.Second; time.Sleep(time.Millisecond) {
+			_, _ = l.Allow(t.Context(), "key")
+		}
+		spend(t, l, "other", 1, true, 999)
+	})
 }
 
 func TestAFrozenStoreCostsADecisionAtMostHalfASecond(t *testing.T) {

@@ -134,6 +134,16 @@ func frozen(ctx context.Context, _ string, _ bool) error {
 	return ctx.Err()
 }
 
+func slowBy(d time.Duration) fault {
+	return func(ctx context.Context, _ string, _ bool) error {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	}
+}
+
 func newLink(replicas int) *link {
 	return &link{Store: memstore.New(memstore.Config{}), replicas: replicas}
 }

@@ -61,7 +61,7 @@ func (c *Charge) Usage(ctx context.Context) ([]Usage, error) {
 	var res store.UsageResult
 	var call storeCall
 	err = l.mustCall(ctx, c.Key, &call, func(ctx context.Context) (err error) {
-		res, err = reader.Usage(ctx, store.UsageRequest{Limits: counted.set, Key: c.Key, Timeout: l.guard.timeout})
+		res, err = reader.Usage(ctx, store.UsageRequest{Limits: counted.set, Key: c.Key, Timeout: call.timeout})
 		if err == nil && len(res.Limits) != len(counted.limits) {
 			err = fmt.Errorf("it answered for %d of %d limits", len(res.Limits), len(counted.limits))
 		}
