@@ -63,7 +63,7 @@ func everyWrapper() map[string]wrapperCase {
 	shedding := func(full bool, cfg middleware.ShedConfig) maker {
 		return func(t *testing.T, write middleware.ErrorWriter) wrapper {
 			s := succeeds(shed.New(shed.Config{Logger: silent}))(t)
-			if entered := make(chan error); full {
+			if entered := make(chan struct{}); full {
 				s = succeeds(shed.New(shed.Config{Limit: 1, MaxWait: time.Millisecond, Logger: silent}))(t)
 				go func() {
 					_ = s.Do(t.Context(), 0, func(ctx context.Context) error { close(entered); <-ctx.Done(); return nil })

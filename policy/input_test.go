@@ -85,6 +85,29 @@ func TestGoldenFileAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestAddedFieldsAsPeopleSaveThem(t *testing.T) {
+	text := strings.ReplaceAll(contents(t, "testdata/additions.yaml"), "\r", "")
+	var tree any
+	must(t, yaml.Load([]byte(text), &tree))
+	asJSON, err := json.Marshal(tree)
+	must(t, err)
+	for _, text := range []string{
+		text, string(asJSON), "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
+		strings.NewReplacer("count_status", "Count-Status", "also", "ALSO", "[401, 403]", "403,401", "- {key", "{key", "/month", " per Month").Replace(text),
+	} {
+		got := describe(t, text)
+		for _, want := range []string{
+			`plan pro: ["100/s" "100000/month"] cap=20`, `plan pro for acme: ["100/s" "500000/month day=15 zone=Europe/Berlin"] cap=20`,
+			`rule /v1/ also 1: key=header:X-User ["60/min"]`, "rule /v1/ counts [200 401 403 404]", "rule POST /login counts [401 403]",
+			`["5/min sliding_log lockout=15m..1h"]`,
+		} {
+			if !strings.Contains(got, want) {
+				t.Errorf("%s\nwas read as\n%s\nwhich lacks %s", text, got, want)
+			}
+		}
+	}
+}
+
 func TestMergeKeys(t *testing.T) {
 	got := describe(t, `version: 1
 anchors:

@@ -48,6 +48,8 @@ func TestNoErrorOrLogHoldsAPassword(t *testing.T) {
 		"targets: {a: {fallbacks: [%s]}}", "targets: {a: {provider: %s}}", "targets: {a: {retry: {backoff_max: %s}}}", "plans: {%s: {}}",
 		"rules: {%s: {}}", "rules: {POST %s: {}}", "rules: {/: {limits: %s}}", "rules: {/: {limits: [1/s %s]}}", "rules: {/: {plan: %s}}\nplans: {a: {limits: 1/s}}",
 		"rules: {/: {key: %s}}", "rules: {/: {key: {header: %s}}}", "rules: {/: {cost: %s}}", "rules: {/: {kill: %s}}", "rules: {/: {on_outage: %s}}",
+		"rules: {/: {count_status: %s}}", "rules: {/: {also: [%s]}}", "rules: {/: {also: {key: %s}}}", "rules: {/: {limits: 1/month zone=%s}}",
+		"rules: {/: {limits: [1/s; %s]}}", "plans: {a: {limits: 1/s, overrides: %s}}", "plans: {a: {limits: 1/s, overrides: {%s: 1}}}",
 	}
 	g := newRig(t, rules("/: {limits: 1/s}"))
 	for _, secret := range secrets {
@@ -82,6 +84,11 @@ func TestLoadThatFailsLeavesNothingBehind(t *testing.T) {
 	good := rules("/: {limits: 1/s, concurrency: 1}") + "targets: {a: {url: 'https://a.test', limits: 1/s}}\n"
 	if _, err := policy.Load(save(t, "", good+"typo: 1"), cfg); err == nil || len(joined) > 0 || len(transport.Targets()) > 0 {
 		t.Errorf("got %v, with %q joined and the targets %v; want an error and neither", err, joined, transport.Targets())
+	}
+	bad := cfg
+	bad.Shares = []int{80} // with no OnShare
+	if _, err := policy.Load(save(t, "", good), bad); err == nil || len(joined) > 0 || len(transport.Targets()) > 0 {
+		t.Errorf("with a bad Config, got %v, with %q joined and the targets %v", err, joined, transport.Targets())
 	}
 	if _, err := policy.Load(save(t, "", good), cfg); err != nil || len(joined) == 0 {
 		t.Errorf("the mended file gave %v and joined %q, want it to join", err, joined)

@@ -125,7 +125,7 @@ func TestAddingACapAnywhereChangesNoRequestsLimits(t *testing.T) {
 }
 
 func TestLoadLogsWhatARuleKeepsOnce(t *testing.T) {
-	text := rules("/: {limits: 9/s}", "/same: {limits: 1/s}", "/v1/: {key: account, limits: 10/day}", "POST /v1/export: {concurrency: 1}")
+	text := rules("/: {limits: 9/s}", "/same: {limits: 1/s}", "/off: {kill: true}", "/v1/: {key: account, limits: 10/day}", "POST /v1/export: {concurrency: 1}")
 	g := newRig(t, text)
 	g.reload(text + "  /v1/new: {cost: 2}\n")
 	log := g.logged()

@@ -90,7 +90,8 @@ func (p *Policy) install(ctx context.Context, next *snapshot) error {
 		known[u.id] = u
 	}
 	for _, u := range next.rulings {
-		if was := known[u.id]; len(u.kept) > 0 && (was == nil || !slices.Equal(was.kept, u.kept) || was.broader.id != u.broader.id) {
+		switchedOff := u.kill && u.has("kill")
+		if was := known[u.id]; len(u.kept) > 0 && !switchedOff && (was == nil || !slices.Equal(was.kept, u.kept) || was.broader.id != u.broader.id) {
 			p.env.Logger.InfoContext(ctx, "policy: a narrower rule replaces only what it names, and keeps the rest of the broader rule",
 				"file", p.path, "rule", u.route, "broader_rule", u.broader.route, "keeps", strings.Join(u.kept, ", "))
 		}

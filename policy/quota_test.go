@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -259,5 +261,54 @@ func TestRefusalHooksHearOfRulePlanAndKey(t *testing.T) {
 		"policy|/|Free|account|ann|1/month|false", "policy|/|Free|header:X-Key|k|1/month|true", "policy|/cap||ip|192.0.2.1|0 at once|false",
 	}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// A replica that knows no homes counts a plan's day under the plan's name alone.
+func TestDayThatWasCountedUnderThePlansNameStillCounts(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, on func(*policy.Config)) {
+		var cfg policy.Config
+		on(&cfg)
+		day, err := ratelimit.ParseLimits("5/day fixed_window")
+		must(t, err)
+		older, err := ratelimit.New(ratelimit.Config{Name: cfg.Name, Store: cfg.Store, Limits: day, Timeout: time.Minute})
+		must(t, err)
+		const key = "plan p\naccount\nann"
+		_, err = older.AllowN(t.Context(), key, 3)
+		must(t, err)
+
+		g := newRig(t, rules("/: {key: account, plan: auto}")+"plans: {p: {limits: 5/day fixed_window}}", on)
+		g.wantUsage("account", "ann", nil, "[/]p 3+2")
+		g.want([]int{200, 200, 429}, "/", ann, "Plan: p")
+		if d, err := older.Allow(t.Context(), key); err != nil || d.Allowed {
+			t.Errorf("the older replica got %v and %v, want a refusal", d, err)
+		}
+	})
+}
+
+func TestGreedyUserTakesNothingFromColleaguesOnAnyReplica(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, on func(*policy.Config)) {
+		text := rules("/: {key: 'header:User', limits: 10/month, also: {key: account, plan: p}}") + "plans: {p: {limits: 25/month}}"
+		replicas := []*rig{newRig(t, text, on), newRig(t, text, on)}
+		var greedy, modest atomic.Int64
+		var callers sync.WaitGroup
+		for i := range 8 {
+			callers.Go(func() { greedy.Add(int64(replicas[i%2].passed(20, "/", "User: greedy", ann))) })
+		}
+		for i := range 3 {
+			callers.Go(func() { modest.Add(int64(replicas[i%2].passed(5, "/", fmt.Sprint("User: ", i), ann))) })
+		}
+		if callers.Wait(); greedy.Load() != 10 || modest.Load() != 15 {
+			t.Errorf("the greedy user got %d and the others %d, want 10 and 15", greedy.Load(), modest.Load())
+		}
+	})
+}
+
+func TestProgramIsAskedForKeyAndPlanOnceARequest(t *testing.T) {
+	asked := 0
+	answer := func(*http.Request) (string, error) { asked++; return "pro", nil }
+	g := newRig(t, rules("/: {key: account, plan: auto}", "/a/: {concurrency: 1}", "/a/b: {plan: auto}")+plans, func(c *policy.Config) { c.Keys["account"], c.Plan = answer, answer })
+	if g.want([]int{200}, "/a/b"); asked != 2 {
+		t.Errorf("the two functions were called %d times", asked)
 	}
 }

@@ -65,17 +65,18 @@ func onEveryStore(t *testing.T, test func(*testing.T, func(*policy.Config))) {
 
 func TestUnchangedLimitsAndSlotsKeepTheirState(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, on func(*policy.Config)) {
-		g := newRig(t, rules("/same/{id}: {limits: 2/day}", "/beside: {limits: [2/day, 9/h]}", "/changed: {limits: 1/day}",
+		g := newRig(t, rules("/same/{id}: {limits: 2/day}", "/beside: {limits: [2/day, 9/h]}", "/changed: {limits: 1/day}", "/raised: {limits: 1/day}",
 			"/slots: {concurrency: 1}", "/plan: {plan: twin}", "/shadow: {limits: 1/day, shadow: true}")+plans, on)
-		for _, line := range []string{"/same/1", "/beside", "/changed", "/plan", "/shadow"} {
+		for _, line := range []string{"/same/1", "/beside", "/changed", "/raised", "/plan", "/shadow"} {
 			g.want([]int{200}, line)
 		}
 		release := g.hold("/slots")
 
 		g.reload(plans + rules("/shadow: {limits: 1/day}", "/moved: {plan: TWIN}", "/slots: {concurrency: 2, on_outage: refuse}",
-			"/changed: {limits: 2/week}", "/beside: {limits: [8/h, 2 per 24 hours]}", "/same/{name}: {limits: 2/day, key: IP, on_outage: allow}"))
+			"/changed: {limits: 2/week}", "/raised: {limits: 2/day}", "/beside: {limits: [8/h, 2 per 24 hours]}", "/same/{name}: {limits: 2/day, key: IP, on_outage: allow}"))
 		g.want([]int{200, 429}, "/same/1")
 		g.want([]int{200, 429}, "/beside")
+		g.want([]int{200, 429}, "/raised")
 		g.want([]int{200, 200, 429}, "/changed")
 		g.want([]int{200, 200, 429}, "/moved")
 		g.want([]int{429}, "/shadow")

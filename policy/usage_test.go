@@ -7,10 +7,14 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memstore"
 )
 
 var paidAPI = rules("/: {limits: 9/day}", "/v1/: {key: account, plan: auto}", "/v1/export: {concurrency: 2}", "/v1/search: {cost: 2}",
@@ -210,5 +214,39 @@ func TestStatusFollowsTheFileAndCanBeReadFromAHook(t *testing.T) {
 	g.reload(rules("/: {limits: 1/s}"))
 	if s := g.Status(); s.Version == first.Version || len(s.Problems) != 0 || s.Outcome != policy.OutcomeLoaded {
 		t.Errorf("after a good file, got %+v", s)
+	}
+}
+
+// A flakyStore fails its decisions while it is down.
+type flakyStore struct {
+	store.Limiter
+	store.Blocker
+	down *atomic.Bool
+}
+
+func (s flakyStore) LimitFeatures() store.LimitFeatures {
+	features := s.Limiter.LimitFeatures()
+	features.InProcess = false
+	return features
+}
+
+func (s flakyStore) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
+	if s.down.Load() {
+		return store.TakeResult{}, errors.New("down")
+	}
+	return s.Limiter.Take(ctx, req)
+}
+
+func TestBlockAndSpentMonthHoldInAnOutage(t *testing.T) {
+	memory, down := memstore.New(memstore.Config{}), new(atomic.Bool)
+	g := newRig(t, rules("/: {key: account, plan: p}")+"plans: {p: {limits: 3/month}}", on(flakyStore{memory, memory, down}))
+	must(t, g.Block(t.Context(), "account", "ann", time.Hour))
+	g.want([]int{200, 200, 200}, "/", bob)
+	down.Store(true)
+	g.want([]int{429}, "/", ann)
+	g.want([]int{429}, "/", bob)
+	g.want([]int{200, 200, 200, 429}, "/", "Account: eve")
+	if !slices.ContainsFunc(g.decided, func(e ratelimit.Event) bool { return e.StoreErr != nil && e.Name == "api /" }) {
+		t.Error("the hook did not hear of the failure")
 	}
 }

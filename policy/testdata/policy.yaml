@@ -16,4 +16,6 @@ rules:
     key: account
     plan: auto
   POST /v1/search:
+    key: account
+    plan: auto
     cost: 400
