@@ -13,8 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/ratelimit"
+	"github.com/weir/weir/store/redisstore"
 )
 
 // passed counts how many of n requests pass.
@@ -310,5 +314,25 @@ func TestProgramIsAskedForKeyAndPlanOnceARequest(t *testing.T) {
 	g := newRig(t, rules("/: {key: account, plan: auto}", "/a/: {concurrency: 1}", "/a/b: {plan: auto}")+plans, func(c *policy.Config) { c.Keys["account"], c.Plan = answer, answer })
 	if g.want([]int{200}, "/a/b"); asked != 2 {
 		t.Errorf("the two functions were called %d times", asked)
+	}
+}
+
+func TestQuotaOfSeveralKeysHoldsOnACluster(t *testing.T) {
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: redistest.StartCluster(t).Addrs()})
+	st, err := redisstore.New(client, redisstore.Config{})
+	must(t, err)
+	t.Cleanup(func() { _ = st.Close(); _ = client.Close() })
+	g := newRig(t, rules("/: {key: account, plan: auto, also: {key: ip, limits: 99/month}}")+
+		"plans: {free: {limits: 2/day fixed_window}, pro: {limits: 3/day fixed_window}}", on(st))
+	for i := range 5 { // their keys fall on different shards
+		account := fmt.Sprint("Account: ", i)
+		g.want([]int{200, 200, 429}, "/", account, free)
+		g.want([]int{200, 429}, "/", account, "Plan: pro")
+	}
+	g.wantUsage("ip", "192.0.2.1", nil, "[/] 15+84")
+	must(t, g.Reset(t.Context(), "account", "0"))
+	g.want([]int{200, 200, 429}, "/", "Account: 0", free)
+	if slices.ContainsFunc(g.decided, func(e ratelimit.Event) bool { return e.Degraded }) {
+		t.Error("a request was decided without the store")
 	}
 }
