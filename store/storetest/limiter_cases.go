@@ -82,10 +82,10 @@ func (c *limitCase) concurrentUnderLimit() {
 }
 
 func (c *limitCase) changedLimit() {
-	if c.has.CarriesUsage {
-		c.t.Skip("the back end carries usage over")
-	}
 	kept, old, changed := c.limit(5, decade), c.limit(3, decade), c.limit(4, decade)
+	if c.has.CarriesUsage { // so that another count alone is no other limit
+		changed.Period -= 2 * time.Hour
+	}
 	c.allow(c.set(old), 2, 1)
 	c.allow(c.set(changed), 1, 3)
 	c.allow(c.set(old), 1, 0)

@@ -40,8 +40,8 @@ func (c *limitCase) lockout() {
 		}
 		c.Advance(time.Second)
 	}
-	for _, minutes := range []time.Duration{15, 30, 60, 60} {
-		offend(minutes * time.Minute)
+	for _, length := range []time.Duration{15 * time.Minute, 30 * time.Minute, time.Hour, time.Hour} {
+		offend(length)
 	}
 	c.Advance(time.Hour)
 	offend(time.Hour)
