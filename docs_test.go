@@ -86,3 +86,22 @@ func TestLinksAndTestsThatTheDocsNameExist(t *testing.T) {
 		}
 	}
 }
+
+func TestTableOfErrorCodesHasEachCodeAndNoOther(t *testing.T) {
+	var sent, listed []string
+	for name, text := range filesEndingIn(t, ".go") {
+		if regexp.MustCompile(`^(middleware/[^/]*|policy/serve.go|internal/(admit|refusal|recorder|fingerprint)/.*)$`).MatchString(name) && !strings.HasSuffix(name, "_test.go") {
+			for _, m := range regexp.MustCompile(`(?:\bCode: +|\.Code(?:, [\w.]+)* = |const code\w+ = |\.refusal\(w, [\w.]+, )"(\w+)"`).FindAllStringSubmatch(text, -1) {
+				sent = append(sent, m[1])
+			}
+		}
+	}
+	for _, row := range regexp.MustCompile(`(?m)^\| \d[^|]*\|([^|]*)`).FindAllStringSubmatch(filesEndingIn(t, "errors.md")["docs/errors.md"], -1) {
+		listed = append(listed, regexp.MustCompile(`\w+`).FindAllString(row[1], -1)...)
+	}
+	slices.Sort(sent)
+	slices.Sort(listed)
+	if sent = slices.Compact(sent); len(sent) == 0 || !slices.Equal(sent, listed) {
+		t.Errorf("the wrappers send\n%v\nand docs/errors.md lists\n%v", sent, listed)
+	}
+}
