@@ -58,7 +58,7 @@ func turnsAway(err error) bool {
 
 // barAfter keeps every call from dialling a server that turns each one away.
 func (c *connections) barAfter(err error) {
-	if c.node != nil && turnsAway(err) {
+	if turnsAway(err) {
 		c.bar.Store(&bar{err, time.Now().Add(barredFor)})
 	}
 }

@@ -83,6 +83,16 @@ func TestConnectionsToAMasterThatHasBecomeAReplicaCostOneCallBetweenThem(t *test
 	}
 }
 
+func TestDroppedConnectionsInAFullPoolCostOneCallBetweenThem(t *testing.T) {
+	t.Parallel()
+	proxy := redistest.NewProxy(t, redistest.Start(t).Addr)
+	s := storeWithFullPools(t, &redis.Options{Addr: proxy.Addr})
+	proxy.DropOpen()
+	if errs := failedClaims(t, s); len(errs) > 1 {
+		t.Errorf("%d calls failed, want at most 1: %v", len(errs), errs)
+	}
+}
+
 // A droppable connection discards what is written to it once its era has passed.
 type droppable struct {
 	net.Conn
@@ -134,23 +144,31 @@ func TestSilentlyDroppedConnectionsCostOneCallBetweenThem(t *testing.T) {
 }
 
 func TestAWrongPasswordIsTriedAtMostOnceInAWhile(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m, client := redistest.Virtual(t)
-		m.RequireAuth("right")
-		s := newRecordStore(t, client, topologyLog)
-		for i := range 1000 {
-			if _, err := s.ClaimRecord(t.Context(), namedClaim(strconv.Itoa(i), 1)); !errors.Is(err, store.ErrNotApplied) || !strings.Contains(err.Error(), "NOAUTH") {
-				t.Fatalf("got %v, want NOAUTH and ErrNotApplied", err)
+	for _, cluster := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			m, _ := redistest.Virtual(t)
+			m.RequireAuth("right")
+			client := topology{
+				Addrs: []string{"127.0.0.1:6379"}, IsClusterMode: cluster, PoolSize: 100,
+				Dialer: func(context.Context, string, string) (net.Conn, error) { return m.Dial() },
+			}.client(t)
+			t.Cleanup(func() { time.Sleep(time.Minute) })
+			s := newRecordStore(t, client, topologyLog)
+			for i := range 1000 {
+				if _, err := s.ClaimRecord(t.Context(), namedClaim(strconv.Itoa(i), 1)); !errors.Is(err, store.ErrNotApplied) || !strings.Contains(err.Error(), "NOAUTH") {
+					t.Fatalf("got %v, want NOAUTH and ErrNotApplied", err)
+				}
+				time.Sleep(time.Millisecond)
 			}
-			time.Sleep(time.Millisecond)
-		}
-		if n := m.TotalConnectionCount(); n > 20 {
-			t.Errorf("1,000 calls in a second made %d connections, want at most 20", n)
-		}
-		m.RequireAuth("")
-		time.Sleep(100 * time.Millisecond)
-		mustClaimRecord(t, s, namedClaim("after", 1), true)
-	})
+			if n := m.TotalConnectionCount(); n > 30 {
+				t.Errorf("cluster: %t; 1,000 calls in a second made %d connections, want at most 30", cluster, n)
+			}
+			if m.RequireAuth(""); !cluster { // a miniredis in a bubble has no address to put in its routes
+				time.Sleep(100 * time.Millisecond)
+				mustClaimRecord(t, s, namedClaim("after", 1), true)
+			}
+		})
+	}
 }
 
 func TestWhatPassedWhileRedisRefusedWritesIsPaidBack(t *testing.T) {

@@ -66,7 +66,7 @@ func (sh *shard) trip(several bool, build func(together bool) []scriptCall) (cal
 func (sh *shard) exchange(calls []scriptCall) (answered bool) {
 	if err := sh.conns.barred(); err != nil {
 		for i := range calls {
-			calls[i].cmd = redis.NewCmdResult(nil, err)
+			calls[i].cmd = redis.NewCmdResult(nil, sh.explain(err))
 		}
 		return false
 	}
@@ -90,8 +90,8 @@ func (sh *shard) exchange(calls []scriptCall) (answered bool) {
 			broke = true
 		}
 		if err != nil {
+			sh.conns.barAfter(err)
 			call.cmd.SetErr(sh.explain(err))
-			sh.conns.barAfter(call.cmd.Err())
 		}
 	}
 	if broke {

@@ -134,8 +134,9 @@ func (all *shards) of(key string) *shard {
 
 // learnRoutes lets of tell shards apart from now on. It may block.
 func (all *shards) learnRoutes() {
-	if all.nodeOf != nil && !all.routed.Load() {
+	if all.nodeOf != nil && !all.routed.Load() && all.common.conns.barred() == nil {
 		_, err := all.nodeOf(all.store.prefix)
+		all.common.conns.barAfter(err)
 		all.routed.CompareAndSwap(false, err == nil)
 	}
 }

@@ -51,4 +51,4 @@ func (sh *shard) sendSlotOps(ops []*op) batch.Trip {
 }
 
 // millis rounds up, so that Redis never ends a lease before its holder does.
-func millis(d time.Duration) int64 { return (d - 1).Milliseconds() + 1 }
+func millis(d time.Duration) int64 { return d.Milliseconds() + int64(min(d%time.Millisecond, 1)) }

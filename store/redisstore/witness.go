@@ -90,7 +90,7 @@ func (sh *shard) findWitness() *witness {
 	return found.(*witness)
 }
 
-// checkUp looks again at how the server is set up, if that is due. It does not wait.
+// checkUp looks again at the server's settings and its marker, if that is due. It does not wait.
 func (sh *shard) checkUp() {
 	s := sh.store
 	now, due := time.Since(s.opened), sh.nextCheckup.Load()
@@ -143,15 +143,11 @@ func (v *visit) call() scriptCall {
 	defer v.mu.Unlock()
 	v.sent = time.Now()
 	v.inspects = v.sent.Sub(v.inspected) >= inspectEvery
-	var life, ago int64
-	if len(v.claims) > 0 {
-		life = millis(v.ttl) + millis(markerMargin)
-	}
-	known := ""
+	known, ago := "", int64(0)
 	if since := v.sent.Sub(v.counted); since < markerMargin {
 		known, ago = v.epoch, millis(since+transitMargin)
 	}
-	return witnessScript.on(v.key, v.inspects, life, rand.Text()[:13], known, v.count, ago)
+	return witnessScript.on(v.key, v.inspects, millis(v.ttl), millis(markerMargin), rand.Text()[:13], known, v.count, ago)
 }
 
 // end reads the reply, and gives the claims what it says. A claim whose server is

@@ -6,13 +6,14 @@
 -- Data was lost if the marker is gone or behind what a replica saw, or if another
 -- process wrote it and there is no append-only file. A loss starts a new epoch.
 --
--- ARGV: 1 to ask INFO; the marker's TTL, or 0 to leave it alone; a new epoch; and the
--- epoch and count that this replica last saw, and how many ms ago.
+-- ARGV: 1 to ask INFO; the claims' TTL, or 0 to leave the marker alone; how much longer
+-- it lives; a new epoch; the epoch and count that this replica last saw, and how many ms ago.
 -- Reply: INFO's verdict ('', 'denied' or 'read'), the policy if it evicts, aof_enabled;
--- the epoch or '' if the marker could not be written, the count, ms since the last loss.
+-- the epoch or '' if there is none to rely on, the count, ms since the last loss.
 
-local key, life, fresh = KEYS[1], tonumber(ARGV[2]), ARGV[3]
-local knownEpoch, knownCount, knownAgo = ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
+local key, margin, fresh = KEYS[1], tonumber(ARGV[3]), ARGV[4]
+local life = ARGV[2] + margin
+local knownEpoch, knownCount, knownAgo = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7])
 
 local info = ARGV[1] == '1' and redis.pcall('INFO')
 local verdict = type(info) == 'string' and 'read' or info and 'denied' or ''
@@ -22,13 +23,17 @@ local function field(name)
 end
 local policy, aof, run = field('maxmemory_policy'), field('aof_enabled'), field('run_id')
 if policy == 'noeviction' or field('maxmemory') == '0' then policy = '' end
-if life == 0 then return {verdict, policy, aof, '', 0, -1} end
 
 local value = redis.pcall('GET', key)
 local epoch, count, lived, age, writer = string.match(type(value) == 'string' and value or '', '^1 (%w+) (%d+) (%d+) (-?%d+) (%S+)$')
+local left = epoch and redis.call('PTTL', key) or 0
 count, age = tonumber(count or 0), tonumber(age or -1)
+if life <= margin then
+  -- A replica with no claims only gets to know a marker that stands for live records.
+  local learns = left > margin and (knownEpoch == '' or epoch == knownEpoch and count >= knownCount)
+  return {verdict, policy, aof, learns and epoch or '', count, -1}
+end
 if epoch then
-  local left = redis.call('PTTL', key)
   if age >= 0 then age = age + math.max(lived - left, 0) end
   life = math.max(life, left)
 end

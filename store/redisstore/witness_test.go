@@ -228,3 +228,23 @@ func TestALossIsInDoubtForOneTTL(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplicaThatHasOnlyLimitedSoFarIsToldOfALoss(t *testing.T) {
+	for _, lost := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			m, client := redistest.Virtual(t)
+			openTill(t, client, idempotency.Config{}).wantDoubt("before", false)
+			if !lost {
+				time.Sleep(20 * 24 * time.Hour) // no record is left, and the marker ends by itself
+			}
+			other := openTill(t, redistest.VirtualClient(t, m), idempotency.Config{})
+			exactly(t, quotaOn(t, other.store, "api", 1), "key", 1)
+			if synctest.Wait(); lost {
+				m.FlushAll()
+			} else {
+				time.Sleep(20 * 24 * time.Hour)
+			}
+			other.wantDoubt("its first payment", lost)
+		})
+	}
+}

@@ -66,9 +66,6 @@ func (p *Proxy) Retarget(target string) {
 	p.target = target
 }
 
-// Accepted returns how many connections have been made.
-func (p *Proxy) Accepted() int64 { return p.accepted.Load() }
-
 func (p *Proxy) marked(request []byte) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
