@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,8 +35,19 @@ type Quota struct {
 
 // ParseQuotas returns each quota for which a response gives both what is left
 // and when it resets: at most 16, those with least left first. A server that
-// sends two styles of field gives two quotas.
+// sends two styles of field gives two quotas, and so does one whose fields have a
+// value for each of two windows. The second window's name ends in "#2".
 func ParseQuotas(h http.Header, now time.Time) []Quota {
+	if quotas := slices.DeleteFunc(timedQuotas(h, now), func(q Quota) bool { return q.Remaining == uncounted }); len(quotas) > 0 {
+		return quotas
+	}
+	return nil
+}
+
+// uncounted is the Remaining of a quota that gives only its reset.
+const uncounted = -1
+
+func timedQuotas(h http.Header, now time.Time) []Quota {
 	var combined, policy []string
 	groups := map[quotaGroup]quotaText{}
 	for name, lines := range h {
@@ -54,11 +66,9 @@ func ParseQuotas(h http.Header, now time.Time) []Quota {
 	now = serverNow(h, now)
 	quotas := combinedQuotas(joinedField(combined), now)
 	for _, g := range slices.SortedFunc(maps.Keys(groups), quotaGroup.compare) {
-		if q, ok := groups[g].quota(g.name, now); ok {
-			quotas = append(quotas, q)
-		}
+		quotas = append(quotas, groups[g].windows(g.name, now)...)
 	}
-	slices.SortStableFunc(quotas, func(a, b Quota) int { return cmp.Compare(a.Remaining, b.Remaining) })
+	slices.SortStableFunc(quotas, func(a, b Quota) int { return cmp.Compare(uint64(a.Remaining), uint64(b.Remaining)) }) //nolint:gosec // uncounted goes last
 	quotas = quotas[:min(len(quotas), maxParsedQuotas)]
 	for _, item := range structuredItems(joinedField(policy)) {
 		for i := range quotas {
@@ -98,15 +108,42 @@ func collectQuotaField(groups map[quotaGroup]quotaText, name string, lines []str
 	}
 }
 
+// windows reads fields that may have one value for each window, such as "1, 15000".
+// Where a window's limit is 0, it has none.
+func (t quotaText) windows(name string, now time.Time) (quotas []Quota) {
+	limits, left, resets := strings.Split(t.limit, ","), strings.Split(t.remaining, ","), strings.Split(cmp.Or(t.resetAfter, t.reset), ",")
+	_, dated := parseMoment(t.reset) // a date has a comma of its own
+	if n := len(resets); n == 1 || dated || len(left) != n && (t.remaining != "" || len(limits) != n) {
+		if q, ok := t.quota(name, now); ok {
+			return []Quota{q}
+		}
+		return nil
+	}
+	limits, left = append(limits, make([]string, len(resets))...), append(left, make([]string, len(resets))...)
+	for i, reset := range resets {
+		q, ok := quotaText{limit: limits[i], remaining: left[i], reset: reset}.quota(name, now)
+		if i > 0 {
+			q.Name += "#" + strconv.Itoa(i+1)
+		}
+		if ok && strings.TrimSpace(limits[i]) != "0" {
+			quotas = append(quotas, q)
+		}
+	}
+	return quotas
+}
+
 func (t quotaText) quota(name string, now time.Time) (Quota, bool) {
 	remaining, counted := leastCount(t.remaining)
+	if !counted {
+		remaining = uncounted
+	}
 	reset, timed := longestDelay(t.resetAfter, now)
 	if !timed {
 		reset, timed = longestDelay(t.reset, now)
 	}
 	first, _, _ := strings.Cut(t.limit, ",") // early drafts list policies after the limit
 	limit, _ := leastCount(first)
-	return Quota{Name: name, Capacity: limit, Remaining: remaining, ResetAfter: reset}, counted && timed
+	return Quota{Name: name, Capacity: limit, Remaining: remaining, ResetAfter: reset}, timed
 }
 
 func leastCount(field string) (least int64, found bool) {
@@ -130,8 +167,11 @@ func combinedQuotas(field string, now time.Time) (quotas []Quota) {
 	for _, item := range structuredItems(field) {
 		remaining, counted := structuredNumber(item.Params, "r", "a")
 		reset, timed := structuredNumber(item.Params, "t", "w")
-		if counted && timed {
-			quotas = append(quotas, Quota{Name: structuredName(item.Value), Remaining: clampedCount(remaining), ResetAfter: clampedSeconds(reset)})
+		if !counted {
+			remaining = uncounted
+		}
+		if timed {
+			quotas = append(quotas, Quota{Name: structuredName(item.Value), Remaining: clampedCount(remaining), ResetAfter: secondsOrEpoch(reset, now)})
 		}
 	}
 	if quotas != nil {

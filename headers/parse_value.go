@@ -68,21 +68,24 @@ func parseMoment(s string) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// parseDelay reads one wait: seconds, an epoch in seconds or milliseconds, a
-// duration such as 6m0s, or a date.
+// secondsOrEpoch reads a number as a wait. Nobody asks for one of decades, so a number
+// near today is an epoch, in seconds or in milli-, micro- or nanoseconds.
+func secondsOrEpoch(v float64, now time.Time) time.Duration {
+	epoch := float64(now.Unix()) + float64(now.Nanosecond())/1e9
+	earliest := max(epoch-secondsInYear, secondsInYear)
+	for _, unit := range [...]float64{1e9, 1e6, 1e3, 1} {
+		if v/unit >= earliest && (unit <= 1e3 || v/unit <= epoch+secondsInYear) {
+			return clampedSeconds(v/unit - epoch)
+		}
+	}
+	return clampedSeconds(v)
+}
+
+// parseDelay reads one wait: seconds, an epoch, a duration such as 6m0s, or a date.
 func parseDelay(s string, now time.Time) (time.Duration, bool) {
 	s = strings.TrimSpace(s)
 	if v, ok := parseDecimal(s); ok {
-		// Nobody asks for a wait of decades, so a number that near today is an epoch.
-		epoch := float64(now.Unix()) + float64(now.Nanosecond())/1e9
-		earliest := max(epoch-secondsInYear, secondsInYear)
-		switch {
-		case v/1000 >= earliest:
-			v = v/1000 - epoch
-		case v >= earliest:
-			v -= epoch
-		}
-		return clampedSeconds(v), true
+		return secondsOrEpoch(v, now), true
 	}
 	if d, err := time.ParseDuration(s); err == nil {
 		return max(d, 0), d >= 0

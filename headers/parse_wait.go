@@ -1,7 +1,9 @@
 package headers
 
 import (
+	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -18,6 +20,25 @@ func ParseWait(h http.Header, now time.Time) (wait time.Duration, ok bool) {
 		}
 	}
 	return wait, ok
+}
+
+// ParseReset returns the wait for a 429 in which [ParseWait] finds none, because no
+// quota says that it is spent. That is the reset of the quota with the smallest share
+// left, and of those that do not say, the soonest.
+func ParseReset(h http.Header, now time.Time) (wait time.Duration, ok bool) {
+	quotas := timedQuotas(h, now)
+	if len(quotas) == 0 {
+		return 0, false
+	}
+	share := func(q Quota) float64 {
+		if q.Capacity == 0 {
+			return 0
+		}
+		return float64(max(q.Remaining, 0)) / float64(q.Capacity)
+	}
+	return slices.MinFunc(quotas, func(a, b Quota) int {
+		return cmp.Or(cmp.Compare(share(a), share(b)), cmp.Compare(a.ResetAfter, b.ResetAfter))
+	}).ResetAfter, true
 }
 
 // ParseRetryAfter returns the wait that a response names outright, in

@@ -10,12 +10,17 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/pace"
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient/breaker"
 )
 
-// shortestHold keeps an attempt that passed straight through out of KindHold.
-const shortestHold = 5 * time.Millisecond
+const (
+	// shortestHold keeps an attempt that passed straight through out of KindHold.
+	shortestHold = 5 * time.Millisecond
+	// breakerPoll is how soon an attempt that waits for a breaker sees that a probe has closed it.
+	breakerPoll = time.Second
+)
 
 // permits are what an attempt holds so that it may be sent. They are taken in this order:
 //
@@ -56,31 +61,34 @@ func (t *target) forBreaker(host string) breaker.Target {
 
 // admit gets the permits, waiting for as long as the step and the limits allow.
 func (a *attempt) admit() (r *refusal) {
-	cfg, ctx := &a.t.cfg, a.ctx
-	limit := cfg.MaxWait
-	if a.rules.MaxElapsed > 0 {
-		limit = min(limit, a.rules.MaxElapsed-a.elapsed())
-	}
+	ctx := a.ctx
+	limit := a.rules.Within(a.target.maxWait, a.elapsed())
 	wait := a.step.Hold > 0 && a.target.gated
 	if wait {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, min(limit, a.step.Hold))
 		defer cancel()
 	}
-	// A 429 may have come while this request waited for something else.
-	for r = a.gather(ctx, wait); r == nil && a.permits.turn.Overtaken(); r = a.gather(ctx, wait) {
+	for r = a.gather(ctx, wait); a.shouldGatherAgain(r, wait); r = a.gather(ctx, wait) {
 		a.permits.release(a.ctx)
 		a.permits = permits{}
-	}
-	if r == nil && cfg.Breakers != nil {
-		var err error
-		a.permits.ticket, err = cfg.Breakers.Allow(a.ctx, a.target.forBreaker(a.hostName))
-		r = breakerRefusal(err)
+		if r != nil && schedule.Sleep(ctx, min(r.retryAfter, breakerPoll)) != nil {
+			break
+		}
 	}
 	if r != nil && a.step.Hold >= limit {
 		r.final = true
 	}
 	return r
+}
+
+// shouldGatherAgain reports whether a 429 came while the attempt waited for something
+// else, or it is patient enough to wait for its breaker.
+func (a *attempt) shouldGatherAgain(r *refusal, wait bool) bool {
+	if r == nil {
+		return a.permits.turn.Overtaken()
+	}
+	return r.reason == ReasonBreakerOpen && !r.final && wait
 }
 
 func (a *attempt) gather(ctx context.Context, wait bool) (r *refusal) {
@@ -101,6 +109,11 @@ func (a *attempt) gather(ctx context.Context, wait bool) (r *refusal) {
 	if limiter := cmp.Or(a.target.Limiter, a.t.cfg.Limiter); limiter != nil {
 		a.permits.charge, r = spend(ctx, limiter, cmp.Or(a.options.LimiterKey, a.target.Name, a.hostName), cmp.Or(a.options.Cost, 1), wait)
 	}
+	if breakers := a.t.cfg.Breakers; r == nil && breakers != nil {
+		var err error
+		a.permits.ticket, err = breakers.Allow(a.ctx, a.target.forBreaker(a.hostName))
+		r = a.target.breakerRefusal(err)
+	}
 	return r
 }
 
@@ -113,7 +126,7 @@ func (a *attempt) takeSlots(ctx context.Context, wait bool) error {
 		{bulkheadKey{host: a.hostName}, a.t.cfg.MaxConcurrent},
 	} {
 		if b.limit > 0 {
-			free, err := a.t.bulkheads.acquire(ctx, b.key, b.limit, wait)
+			free, err := a.t.bulkheads.acquire(ctx, b.key, b.limit, a.target.maxWaiters, wait)
 			if err != nil {
 				return err
 			}
@@ -143,12 +156,12 @@ func (t *Transport) checkBreaker(ctx context.Context, to *target, host string) *
 	if t.cfg.Breakers == nil {
 		return nil
 	}
-	return breakerRefusal(t.cfg.Breakers.Check(ctx, to.forBreaker(host)))
+	return to.breakerRefusal(t.cfg.Breakers.Check(ctx, to.forBreaker(host)))
 }
 
-func breakerRefusal(err error) *refusal {
+func (t *target) breakerRefusal(err error) *refusal {
 	if open, ok := errors.AsType[*breaker.OpenError](err); ok {
-		return &refusal{reason: ReasonBreakerOpen, err: open, retryAfter: open.RetryAfter, final: true}
+		return &refusal{reason: ReasonBreakerOpen, err: open, retryAfter: open.RetryAfter, final: !t.rules.Patient}
 	}
 	return nil
 }
@@ -171,21 +184,39 @@ func spend(ctx context.Context, limiter *ratelimit.Limiter, key string, cost int
 	return &charge{limiter: limiter, decision: d}, nil
 }
 
-// report tells the pacer and the breaker how the attempt ended.
+// report tells the pacer and the breaker how the attempt ended. A success stands only
+// once its body has ended, but others wait for a probe, so that counts at once.
 func (a *attempt) report() {
-	p := &a.permits
+	p, shed := &a.permits, false
 	if p.turn != nil {
-		p.turn.Done(a.paceResult())
-		p.turn = nil
+		result := a.paceResult()
+		a.outcome.Paced, p.turn = p.turn.Done(result), nil
+		shed = a.rules.Patient && result.Kind == pace.Refused // finding the limit is no failure
 	}
 	switch {
+	case shed:
 	case a.verdict.Failure:
 		p.outcome = breaker.OutcomeFailure
 	case a.resp != nil && !a.outcome.OverQuota && a.verdict.Action != Retry:
-		p.outcome = breaker.OutcomeSuccess
+		if p.outcome = breaker.OutcomeSuccess; !p.ticket.Probe() {
+			return
+		}
 	}
 	p.ticket.Done(a.ctx, p.outcome)
 	p.ticket = breaker.Ticket{}
+}
+
+// reportBroken tells the breaker and the hooks that the response's body broke. One
+// download counts once, however often it is resumed.
+func (a *attempt) reportBroken(err error) {
+	if a.permits.outcome = breaker.OutcomeFailure; a.resumes {
+		a.permits.outcome = breaker.OutcomeNeutral
+	}
+	a.tell(a.describe(a.t.scrub(err, a.out)), KindBrokenBody, 0, "")
+}
+
+func (a *attempt) describe(err error) Event {
+	return Event{Host: a.hostName, Target: a.target.Name, Attempt: a.earlier + 1, Status: a.resp.StatusCode, Err: err}
 }
 
 // release gives back whatever has been taken and not yet reported.

@@ -6,10 +6,11 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/internal/schedule"
 )
@@ -27,26 +28,29 @@ type attempt struct {
 	rules    *schedule.Rules
 	hostName string
 	host     *host
-	earlier  int  // the call's attempts before this one
-	doubted  bool // another attempt may have reached a server
+	before   []schedule.Outcome // the call's history when it began
+	admitted time.Duration      // since the call began
+	earlier  int                // the call's attempts before this one
+	doubted  atomic.Bool        // another attempt may have reached a server
 
 	// What it owns.
 	out     *http.Request
 	upload  *upload   // nil if out has no body, or a bare one
 	bare    io.Closer // a body that is not watched, until the inner transport has it
 	permits permits
-	cancel  context.CancelCauseFunc
 	wire    wire
 
 	// How it ended: with resp or err.
-	resp     *http.Response
-	err      error
-	verdict  Verdict
-	outcome  schedule.Outcome
-	took     time.Duration
-	buffered bool // resp's body is in memory
+	resp      *http.Response
+	err       error
+	verdict   Verdict
+	outcome   schedule.Outcome
+	took      time.Duration
+	buffered  bool // resp's body is in memory
+	secondary bool // resp is GitHub's secondary rate limit
 
 	mu       sync.Mutex
+	cancel   context.CancelCauseFunc
 	timer    *time.Timer // nil while no time limit runs
 	incoming io.Closer   // the inner transport's response body
 	cutBy    error
@@ -55,7 +59,7 @@ type attempt struct {
 
 // send makes the attempt, and judges it.
 func (a *attempt) send() {
-	began, answers := time.Now(), a.host.answers.Load()
+	answers := a.host.answers.Load()
 	if a.t.cfg.SendDeadline {
 		tellDeadline(a.out)
 	}
@@ -63,19 +67,21 @@ func (a *attempt) send() {
 	if a.err == nil {
 		a.host.answered(a.resp)
 		a.resp.Request = a.permits.remember(a.out) // the attempt's own context ends with the body
-		a.outcome.Fate, a.outcome.Answer = fateOf(a.resp)
+		a.outcome.Fate, a.outcome.Answer = fateOf(a.out, a.resp)
 		a.outcome.Resent = a.wire.resent()
+		a.timeBody()
+		a.secondary = meetsSecondaryLimit(a.resp)
 		a.verdict = a.classify()
-	} else if !a.wire.neverRan(a.err) {
+		a.err = a.awaitFirstByte()
+	} else if a.permits.sent = !a.wire.neverRan(a.err); a.permits.sent {
 		a.outcome.Fate = schedule.Lost
 	}
 	if cause := a.stopTimer(); cause != nil || a.err != nil {
 		a.fail(cause)
-		if isTimeout(a.err) {
+		if a.outcome.TimedOut = errors.Is(cause, ErrAttemptTimeout); isTimeout(a.err) {
 			a.host.timedOut(answers)
 		}
 	}
-	a.took = time.Since(began)
 	a.judge()
 	if a.resp == nil || a.resp.Body == http.NoBody && a.upload == nil {
 		a.release()
@@ -90,11 +96,15 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 	if a.earlier > 0 {
 		ctx = reqstate.WithEarlierAttempts(ctx, a.earlier)
 	}
-	ctx, a.cancel = context.WithCancelCause(ctx)
+	a.mu.Lock()
+	if ctx, a.cancel = context.WithCancelCause(ctx); a.cutBy != nil {
+		a.cancel(a.cutBy)
+	}
+	a.mu.Unlock()
 	sent := a.out.WithContext(ctx)
 	sent.Close = sent.Close || a.t.leaveSilentConnection(a.host, a.target.transport, sent)
 	a.bare, a.permits.sent = nil, true
-	a.startTimer(a.rules.Timeout(a.elapsed()), ErrAttemptTimeout)
+	a.startTimer(a.rules.Timeout(a.admitted, schedule.Timeouts(a.before)))
 	resp, err := a.target.transport.RoundTrip(sent)
 	switch {
 	case err != nil:
@@ -114,7 +124,7 @@ func (a *attempt) roundTrip() (*http.Response, error) {
 }
 
 func (a *attempt) classify() Verdict {
-	return a.t.cfg.Classify(Attempt{Request: a.out, Response: a.resp, Err: a.err, MaybeRunning: a.doubted || a.outcome.Resent})
+	return a.t.cfg.Classify(Attempt{Request: a.out, Response: a.resp, Err: a.err, MaybeRunning: a.doubted.Load() || a.outcome.Resent, secondary: a.secondary})
 }
 
 // fail makes the attempt one that ended in an error: cause if it was cut, or else its own.
@@ -129,7 +139,7 @@ func (a *attempt) fail(cause error) {
 		a.err = cause
 	}
 	a.err = a.t.scrub(a.upload.blame(a.wire.blame(a.err)), a.out)
-	if a.verdict = (Verdict{Action: FailOver}); a.ended() == nil {
+	if a.verdict = (Verdict{Action: FailOver}); a.ended() == nil && !errors.Is(cause, errOvertaken) {
 		a.verdict = a.classify()
 	}
 }
@@ -138,12 +148,13 @@ func (a *attempt) fail(cause error) {
 func (a *attempt) judge() {
 	o := &a.outcome
 	o.Target, o.At = a.step.Target, a.elapsed()
+	a.took = o.At - a.admitted
 	o.Action, o.ShortBackoff = schedule.Action(a.verdict.Action), a.verdict.ShortBackoff
-	o.Keyed = o.Action != schedule.Done && a.options.Safety == SafeByMethod && keyOf(a.out) != ""
+	o.Keyed = a.keyed()
 	if a.resp != nil {
-		o.OverQuota = a.resp.StatusCode == http.StatusTooManyRequests
+		o.OverQuota = a.resp.StatusCode == http.StatusTooManyRequests || a.secondary
 		if o.Action != schedule.Done || o.Fate == schedule.NotRun {
-			o.Hint, o.Hinted = headers.ParseWait(a.resp.Header, time.Now())
+			a.readHint()
 		}
 		if o.Action == schedule.Done && !a.verdict.Failure {
 			a.host.budget.Succeeded()
@@ -152,9 +163,17 @@ func (a *attempt) judge() {
 	a.report()
 }
 
-// startTimer cuts the attempt with cause, unless it is stopped within limit of the
-// upload's latest progress.
-func (a *attempt) startTimer(limit time.Duration, cause error) {
+func (a *attempt) keyed() bool {
+	return a.plan.Effect == schedule.Once && a.options.Safety == SafeByMethod && keyOf(a.out) != ""
+}
+
+// ifLost returns the outcome that the attempt would have if it were given up now.
+func (a *attempt) ifLost() schedule.Outcome {
+	return schedule.Outcome{Target: a.step.Target, At: a.elapsed(), Action: schedule.Retry, Fate: schedule.Lost, Keyed: a.keyed()}
+}
+
+// startTimer cuts the attempt, unless it is stopped within limit of the upload's latest progress.
+func (a *attempt) startTimer(limit time.Duration) {
 	if limit == schedule.Forever {
 		return
 	}
@@ -168,10 +187,22 @@ func (a *attempt) startTimer(limit time.Duration, cause error) {
 		}
 		if stalled, ok := a.upload.stalled(); ok && stalled < limit {
 			a.timer.Reset(limit - stalled)
-			return
+		} else if left := a.left(); left > 0 && a.lastChance() {
+			a.timer.Reset(left)
+		} else {
+			a.cutLocked(ErrAttemptTimeout)
 		}
-		a.cutLocked(cause)
 	})
+}
+
+// lastChance reports whether a default timeout should give way to the caller's deadline,
+// because no attempt could follow this one.
+func (a *attempt) lastChance() bool {
+	if _, bounded := a.ctx.Deadline(); !bounded || !a.rules.Elastic || a.wire.connecting() {
+		return false
+	}
+	now := schedule.Moment{Elapsed: a.elapsed(), Left: a.left(), BodySpent: a.body.spent()}
+	return schedule.Next(&a.plan, append(slices.Clip(a.before), a.ifLost()), now).Return
 }
 
 // stopTimer returns why the attempt was cut, or nil if it was in time.
@@ -196,8 +227,9 @@ func (a *attempt) cutLocked(cause error) {
 	if a.cutBy != nil {
 		return
 	}
-	a.cutBy = cause
-	a.cancel(cause)
+	if a.cutBy = cause; a.cancel != nil {
+		a.cancel(cause)
+	}
 	if a.incoming != nil {
 		go a.incoming.Close() // for a body that ignores the context; Close may wait for its Read
 	}
@@ -205,7 +237,10 @@ func (a *attempt) cutLocked(cause error) {
 
 // release gives back all that the attempt holds, but for an upload that is still
 // running. It is safe to repeat.
-func (a *attempt) release() {
+func (a *attempt) release() { a.end(nil) }
+
+// end is release, given why the response's body broke, if it did.
+func (a *attempt) end(broken error) {
 	_ = a.stopTimer() // whoever needed the cause has it
 	a.mu.Lock()
 	again := a.released
@@ -213,6 +248,9 @@ func (a *attempt) release() {
 	a.mu.Unlock()
 	if again {
 		return
+	}
+	if broken != nil {
+		a.reportBroken(broken)
 	}
 	if a.cancel != nil {
 		a.cancel(context.Canceled)

@@ -10,8 +10,6 @@ import (
 // bulkheads cap the requests in flight to each host and each target. One exists
 // only while it has requests, so they need no other bound.
 type bulkheads struct {
-	maxWaiters int
-
 	mu    sync.Mutex
 	inUse map[bulkheadKey]*bulkhead
 }
@@ -24,17 +22,17 @@ type bulkhead struct {
 }
 
 // acquire takes a slot, waiting for one only if wait is set, and returns what frees it.
-func (bs *bulkheads) acquire(ctx context.Context, key bulkheadKey, limit int, wait bool) (free func(), err error) {
+func (bs *bulkheads) acquire(ctx context.Context, key bulkheadKey, limit, maxWaiters int, wait bool) (free func(), err error) {
 	bs.mu.Lock()
 	b := bs.inUse[key]
 	if b == nil {
 		if bs.inUse == nil {
 			bs.inUse = map[bulkheadKey]*bulkhead{}
 		}
-		b = &bulkhead{queue: waitq.Queue[struct{}]{Max: bs.maxWaiters}}
+		b = new(bulkhead)
 		bs.inUse[key] = b
 	}
-	b.limit = limit
+	b.limit, b.queue.Max = limit, maxWaiters
 	b.fill()
 	var waiter *waitq.Waiter[struct{}]
 	switch {

@@ -30,6 +30,9 @@ type call struct {
 // run returns why the call gave up, or nothing if it is done.
 func (c *call) run() Reason {
 	c.turnTo(0)
+	if stop := c.awaitRedirect(); stop != "" {
+		return stop
+	}
 	for {
 		now, gone := c.moment()
 		step := schedule.Next(&c.plan, c.history, now)
@@ -50,8 +53,12 @@ func (c *call) run() Reason {
 			c.skip(step.Target, r)
 			continue
 		}
-		a.send()
-		c.record(a)
+		if a.target.hedge > 0 {
+			c.race(a)
+		} else {
+			a.send()
+			c.record(a)
+		}
 	}
 }
 
@@ -76,7 +83,7 @@ func (c *call) await(step schedule.Step) bool {
 		return true
 	}
 	due := time.Now().Add(step.Wait)
-	if step.Stop != "" {
+	if step.Target != c.history[len(c.history)-1].Target {
 		c.turnTo(step.Target)
 		c.emit(KindFailOver, 0, "")
 	}
@@ -95,7 +102,7 @@ func (c *call) await(step schedule.Step) bool {
 func (c *call) bookRetry(step schedule.Step) schedule.Stop {
 	host := c.event.Host
 	switch {
-	case c.t.checkBreaker(c.ctx, c.chain[step.Target], host) != nil:
+	case !c.chain[step.Target].rules.Patient && c.t.checkBreaker(c.ctx, c.chain[step.Target], host) != nil:
 		return schedule.BreakerOpen
 	case step.Budgeted && !c.t.hosts.get(host).budget.Retry(c.t.now()):
 		return schedule.BudgetSpent
@@ -106,8 +113,9 @@ func (c *call) bookRetry(step schedule.Step) schedule.Stop {
 func (c *call) newAttempt(step schedule.Step) *attempt {
 	c.latest = &attempt{
 		request: &c.request, step: step, target: c.chain[step.Target], rules: c.plan.Targets[step.Target].Rules,
-		hostName: c.event.Host, earlier: c.event.Attempt, doubted: c.plan.Doubt(c.history, -1) != schedule.NotRun,
+		hostName: c.event.Host, before: c.history, earlier: c.event.Attempt,
 	}
+	c.latest.doubted.Store(c.maybeProcessed())
 	return c.latest
 }
 
@@ -117,8 +125,8 @@ func (c *call) admit(a *attempt) *refusal {
 	if c.event.Host = a.hostName; r == nil {
 		began := c.elapsed()
 		r = a.admit()
-		if held := c.elapsed() - began; held >= shortestHold {
-			c.emit(KindHold, held, "")
+		if a.admitted = c.elapsed(); a.admitted-began >= shortestHold {
+			c.emit(KindHold, a.admitted-began, "")
 		}
 	}
 	if r != nil {
@@ -149,7 +157,7 @@ func (c *call) skip(target int, r *refusal) {
 
 // record takes in an attempt that has been judged.
 func (c *call) record(a *attempt) {
-	c.history = append(c.history, a.outcome)
+	c.history, c.latest = append(c.history, a.outcome), a
 	e := &c.event
 	e.Attempt++
 	e.Target, e.Host, e.Status, e.Replayed, e.Err = a.target.Name, a.hostName, 0, false, a.err
@@ -207,6 +215,7 @@ func (c *call) answer() *http.Response {
 		}
 	}
 	c.kept.handOver(doubt)
+	c.kept.makeResumable()
 	return resp
 }
 

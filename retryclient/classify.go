@@ -26,6 +26,8 @@ type Attempt struct {
 	// MaybeRunning says that an earlier attempt may have reached the server.
 	MaybeRunning bool
 
+	secondary bool // it met GitHub's secondary rate limit
+
 	_ [0]func()
 }
 
@@ -56,9 +58,10 @@ type Verdict struct {
 // that it leaves alone. The first rule that fits decides:
 //
 //   - A status below 400, or Idempotent-Replayed: Done.
-//   - X-Should-Retry or Stripe-Should-Retry: Retry if true, Done if false.
+//   - X-Should-Retry or Stripe-Should-Retry: Retry if true. If false, FailOver in
+//     place of any Retry below.
 //   - 408, 429, 500, 502 to 504, 520 to 524 and 529: Retry.
-//   - 403 or 409 with a wait: Retry.
+//   - 403 or 409 with a wait, or GitHub's secondary rate limit: Retry.
 //   - 409 to a keyed request whose earlier attempt may be running: Retry.
 //   - 401, 403, and a proxy's 403 or 407 to CONNECT: FailOver. Any other status: Done.
 //   - Cancellation, or a malformed request: Done.
@@ -77,8 +80,8 @@ func Classify(a Attempt) Verdict {
 	v := classifyStatus(&a)
 	if should, said := shouldRetry(h); should {
 		v.Action = Retry
-	} else if said {
-		v.Action = Done
+	} else if said && v.Action == Retry {
+		v.Action = FailOver
 	}
 	return v
 }
@@ -97,7 +100,7 @@ func classifyStatus(a *Attempt) Verdict {
 			return Verdict{Action: Retry}
 		}
 	case http.StatusForbidden:
-		if carriesWait(h) {
+		if carriesWait(h) || a.secondary {
 			return Verdict{Action: Retry}
 		}
 		return Verdict{Action: FailOver}

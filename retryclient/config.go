@@ -29,9 +29,25 @@ type Config struct {
 	// means the profile's: 4 for Standard.
 	MaxAttempts int
 	// AttemptTimeout is how long an attempt may go with neither progress in its
-	// upload nor response headers. It does not cover the response's body. Zero
-	// means the profile's (60 s for Standard), and negative none.
+	// upload nor response headers. Progress is bytes taken by the socket, so it must
+	// cover the emptying of that buffer. Of the response's body it covers only what
+	// Classify reads. Negative means none. Zero means the profile's (60 s for
+	// Standard), which doubles after each timeout, and gives way to a longer
+	// deadline where no other attempt could follow.
 	AttemptTimeout time.Duration
+	// FirstByteTimeout is how long a 2xx may go from its headers to the first byte of
+	// its body. The response is held until then, so that an attempt which fails there
+	// can be retried or fail over. Zero means none.
+	FirstByteTimeout time.Duration
+	// BodyIdleTimeout is how long one Read of a response's body may wait. Zero means none.
+	BodyIdleTimeout time.Duration
+	// Resume continues a GET whose body breaks or stalls, at the same target, with Range
+	// and If-Range. It gives up after MaxAttempts parts in a row bring no byte. It needs
+	// a strong ETag or else a Last-Modified before the Date, and a body that net/http did
+	// not decompress: send Accept-Encoding yourself to resume a compressed one.
+	Resume bool
+	// Hedge starts a second attempt beside one that is slow. Zero means never.
+	Hedge Hedge
 	// MaxElapsed bounds the time until the final response's headers, over all
 	// attempts, waits and targets. An upload that progresses may run past it.
 	// Zero means the profile's (none for Standard), and negative none.
@@ -53,16 +69,24 @@ type Config struct {
 	// the key: net/http itself re-sends keyed requests. At a fallback with records of
 	// its own the key gains a suffix, which leads a later request with it back there.
 	AddIdempotencyKey bool
-	// MaxBufferedBody is the most bytes kept to repeat a body that has no GetBody.
-	// Zero means 1 MiB, and negative none.
+	// MaxBufferedBody is the most bytes kept, as they are sent, to repeat a body that
+	// has no GetBody and cannot seek. A larger one is sent once, and so is a stream
+	// that is blocked in Read. Zero means 1 MiB, and negative none.
 	MaxBufferedBody int64
 	// SendDeadline sends the time left until the context's deadline as X-Request-Timeout-Ms.
 	SendDeadline bool
 
-	// Pace holds requests back when responses say that the quota is spent.
+	// Pace holds requests back when responses say that the quota is spent, counting
+	// those in flight, and while a host is down. retry.Bulk implies it.
+	//
+	// At first, and after each reset, one request goes ahead and the rest wait up to 2 s
+	// for its answer. A quota that looks like a bucket or a sliding window is used as it
+	// refills; a wrong guess costs a 429. Resets in whole seconds can waste up to 2 s a
+	// cycle, so for a known limit per second use a Limiter. A hold of over 90 s is
+	// checked with one request, and then at doubling intervals of up to 30 minutes.
 	Pace bool
-	// PaceKey says which requests to one host share a quota. Nil means those with
-	// the same credentials.
+	// PaceKey says which requests to one host share a quota. Nil means those of one
+	// account, going by their credentials. X-RateLimit-Resource divides them further.
 	PaceKey func(*http.Request) string
 	// Limiter is asked before each attempt, with the target's name or else the
 	// host as the key. Nil means none.
@@ -74,9 +98,10 @@ type Config struct {
 	// the key. Nil means none.
 	Cap *ratelimit.Cap
 	// MaxWaiters bounds the requests that wait at one MaxConcurrent or one paced quota.
-	// Zero means 1,000, and negative that none waits.
+	// Zero means 1,000, or 100,000 for retry.Bulk, and negative that none waits.
 	MaxWaiters int
-	// MaxWait bounds how long an attempt is held for quota and slots. Zero means 5 minutes.
+	// MaxWait bounds how long an attempt is held for quota and slots. Zero means
+	// 5 minutes, or 2 hours for retry.Bulk.
 	MaxWait time.Duration
 	// Breakers is asked before each attempt, by the target's name or else the host.
 	// Nil means none.
@@ -104,34 +129,24 @@ type Config struct {
 	_ [0]func()
 }
 
-func userRules(attempts int, timeout, retryAfter time.Duration, b retry.Backoff) schedule.Rules {
-	return schedule.Rules{
-		MaxAttempts: attempts, AttemptTimeout: timeout, MaxRetryAfter: retryAfter,
-		Base: b.Base, Max: b.Max, NoJitter: b.NoJitter, Rand: b.Rand,
-	}
-}
-
 func notNegative[T int | time.Duration](field string, value T) error {
 	if value < 0 {
-		return fmt.Errorf("negative %s (%v); use a positive value, or 0 for the default", field, value)
+		return &schedule.Invalid{Field: field, Problem: fmt.Sprintf("negative %s (%v)", field, value), Mend: "use a positive value, or 0 for the default"}
 	}
 	return nil
 }
 
-// resolve checks cfg, and fills in its defaults.
-func (cfg *Config) resolve() (schedule.Rules, schedule.BudgetRules, error) {
-	rules := userRules(cfg.MaxAttempts, cfg.AttemptTimeout, cfg.MaxRetryAfter, cfg.Backoff)
-	rules.MaxElapsed = cfg.MaxElapsed
-	defaults, profileErr := schedule.Profile(uint8(cfg.Profile))
+// resolve checks cfg, and fills in the defaults that do not depend on a target.
+func (cfg *Config) resolve() (schedule.BudgetRules, error) {
 	b := cfg.Budget
-	budget, budgetErr := schedule.BudgetRules{Ratio: b.Ratio, Reserve: b.Reserve, Window: b.Window, Off: b.Off}.Resolve()
-	err := errors.Join(profileErr, rules.Check(), budgetErr,
+	budget, err := schedule.BudgetRules{Ratio: b.Ratio, Reserve: b.Reserve, Window: b.Window, Off: b.Off}.Resolve()
+	err = errors.Join(cfg.asTarget().check(), err,
 		notNegative("MaxConcurrent", cfg.MaxConcurrent), notNegative("MaxWait", cfg.MaxWait), notNegative("MaxHosts", cfg.MaxHosts))
-	if cfg.PaceKey != nil && !cfg.Pace {
+	if cfg.PaceKey != nil && !cfg.Pace && cfg.Profile != retry.Bulk {
 		err = errors.Join(err, errors.New("a PaceKey without Pace; set Pace too"))
 	}
 	if err != nil {
-		return rules, budget, fmt.Errorf("retryclient: Config has %w", err)
+		return budget, fmt.Errorf("retryclient: Config has %w", err)
 	}
 	if cfg.Transport == nil {
 		cfg.Transport = http.DefaultTransport
@@ -140,10 +155,16 @@ func (cfg *Config) resolve() (schedule.Rules, schedule.BudgetRules, error) {
 		cfg.Classify = Classify
 	}
 	cfg.MaxBufferedBody = max(cmp.Or(cfg.MaxBufferedBody, 1<<20), 0)
-	cfg.MaxWaiters = max(cmp.Or(cfg.MaxWaiters, 1000), 0)
-	cfg.MaxWait = cmp.Or(cfg.MaxWait, 5*time.Minute)
 	cfg.MaxHosts = cmp.Or(cfg.MaxHosts, 10_000)
 	cfg.Credentials = slices.Clone(cfg.Credentials)
 	cfg.Hooks = slices.DeleteFunc(slices.Clone(cfg.Hooks), func(h Hook) bool { return h == nil })
-	return rules.Over(defaults), budget, nil
+	return budget, nil
+}
+
+// asTarget returns the settings that a Target can replace.
+func (cfg *Config) asTarget() Target {
+	return Target{
+		Profile: cfg.Profile, MaxAttempts: cfg.MaxAttempts, AttemptTimeout: cfg.AttemptTimeout, MaxRetryAfter: cfg.MaxRetryAfter,
+		Backoff: cfg.Backoff, FirstByteTimeout: cfg.FirstByteTimeout, BodyIdleTimeout: cfg.BodyIdleTimeout, Hedge: cfg.Hedge,
+	}
 }

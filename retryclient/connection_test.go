@@ -117,7 +117,7 @@ func TestASilentHTTP2ConnectionIsLeft(t *testing.T) {
 		lost time.Duration
 	}{
 		"directly":        {func(inner *http.Transport) http.RoundTripper { return inner }, time.Minute},
-		"through a layer": {func(inner *http.Transport) http.RoundTripper { return step(inner.RoundTrip) }, 2 * time.Minute},
+		"through a layer": {func(inner *http.Transport) http.RoundTripper { return step(inner.RoundTrip) }, 3 * time.Minute},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			n, transport := serve(t, true, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto) })

@@ -16,6 +16,10 @@ var (
 	// It also matches context.DeadlineExceeded.
 	ErrAttemptTimeout = fmt.Errorf("no response within the attempt's time limit: %w", context.DeadlineExceeded)
 
+	// ErrBodyTimeout reports a response whose body stalled for FirstByteTimeout or
+	// BodyIdleTimeout. It also matches context.DeadlineExceeded.
+	ErrBodyTimeout = fmt.Errorf("the response's body stalled: %w", context.DeadlineExceeded)
+
 	// ErrNoQuota reports a request that was not sent, because pacing or the Limiter
 	// had no room for it. If that was for lack of time, within its deadline or
 	// MaxWait, the error also matches ratelimit.ErrDeadline.

@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// A Hook observes a Transport. It runs on the caller's goroutine, so it should be quick.
+// A Hook observes a Transport. It runs on the goroutine that makes the call or reads
+// the response's body, so it should be quick.
 type Hook func(context.Context, Event)
 
 // An Event is one step of a call. It holds no path, query, body or credential.
@@ -45,6 +46,9 @@ const (
 	KindAttempt    Kind = "attempt"     // an attempt has ended
 	KindRetry      Kind = "retry"       // the wait for another at the same target begins
 	KindHold       Kind = "hold"        // an attempt was held for quota or a slot
+	KindHedge      Kind = "hedge"       // a second attempt starts beside a slow one
+	KindBrokenBody Kind = "broken_body" // a response's body has ended in Err
+	KindResume     Kind = "resume"      // the rest of it is asked for
 	KindStop       Kind = "stop"        // the call has failed at this target, or skipped it
 	KindFailOver   Kind = "fail_over"   // it moves on to Target
 	KindLastResort Kind = "last_resort" // LastResort has answered it
@@ -72,25 +76,26 @@ const (
 
 func (r Reason) String() string { return string(r) }
 
-// emit tells the hooks, and for all but attempts the log.
-func (c *call) emit(kind Kind, d time.Duration, reason Reason) {
-	cfg := &c.t.cfg
+func (c *call) emit(kind Kind, d time.Duration, reason Reason) { c.tell(c.event, kind, d, reason) }
+
+// tell tells the hooks, and for all but attempts the log.
+func (r *request) tell(e Event, kind Kind, d time.Duration, reason Reason) {
+	cfg := &r.t.cfg
 	var logger *slog.Logger
 	if kind != KindAttempt {
-		if logger = cmp.Or(cfg.Logger, slog.Default()); !logger.Enabled(c.ctx, slog.LevelDebug) {
+		if logger = cmp.Or(cfg.Logger, slog.Default()); !logger.Enabled(r.ctx, slog.LevelDebug) {
 			logger = nil
 		}
 	}
 	if logger == nil && len(cfg.Hooks) == 0 {
 		return
 	}
-	e := c.event
-	e.Kind, e.Method, e.Duration, e.Reason = kind, cmp.Or(c.in.Method, http.MethodGet), d, reason
+	e.Kind, e.Method, e.Duration, e.Reason = kind, cmp.Or(r.in.Method, http.MethodGet), d, reason
 	for _, hook := range cfg.Hooks {
-		hook(c.ctx, e)
+		hook(r.ctx, e)
 	}
 	if logger != nil {
-		logger.DebugContext(c.ctx, "retryclient: "+string(kind), "method", e.Method, "host", e.Host, "target", e.Target,
+		logger.DebugContext(r.ctx, "retryclient: "+string(kind), "method", e.Method, "host", e.Host, "target", e.Target,
 			"attempt", e.Attempt, "status", e.Status, "error", e.Err, "duration", d, "reason", reason)
 	}
 }

@@ -50,7 +50,7 @@ func TestWhatFailsOver(t *testing.T) {
 		"401":                  {reply(401), 1, true, false},
 		"403":                  {reply(403), 1, true, false},
 		"404":                  {reply(404), 1, false, false},
-		"should not retry":     {reply(503, "X-Should-Retry: false"), 1, false, false},
+		"should not retry":     {reply(503, "X-Should-Retry: false"), 1, true, false},
 		"refused dial":         {fail(errRefused), 2, true, true},
 		"timeout":              {hang, 2, true, false},
 	} {

@@ -34,8 +34,9 @@ type Options struct {
 	// LimiterKey is the key to charge at the Limiter.
 	LimiterKey string
 	// Cost is what each attempt costs at the Limiter, and at a paced quota of
-	// tokens. Without it the cost is 1. Every attempt that is sent stays charged,
-	// a 429 too; [Settle] corrects only the one that got the final response.
+	// tokens, but for one of output tokens. Without it the cost is 1. Every attempt
+	// that is sent stays charged, a 429 too;
+	// [Settle] corrects only the one that got the final response.
 	Cost int64
 
 	_ [0]func()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,10 +16,13 @@ import (
 )
 
 func (a *attempt) takeTurn(ctx context.Context, wait bool) *refusal {
-	if !a.t.cfg.Pace {
+	if !a.target.paced {
 		return nil
 	}
-	turn, no := a.t.pacers.Acquire(ctx, a.t.paceKey(a.hostName, a.out), cmp.Or(a.options.Cost, 1), wait)
+	turn, no := a.t.pacers.Acquire(ctx, pace.Request{
+		Account: a.paceKey(), Route: routeOf(a.out.URL.Path), Cost: cmp.Or(a.options.Cost, 1),
+		Patient: a.rules.Patient, Wait: wait, MaxWaiters: a.target.maxWaiters,
+	})
 	switch a.permits.turn = turn; {
 	case no == nil:
 		return nil
@@ -30,37 +34,72 @@ func (a *attempt) takeTurn(ctx context.Context, wait bool) *refusal {
 	return &refusal{reason: ReasonNoQuota, err: ErrNoQuota, retryAfter: no.RetryAfter}
 }
 
-// paceKey is a digest of the host and the credentials.
-func (t *Transport) paceKey(host string, req *http.Request) uint64 {
-	digest := func(a, b string) uint64 { return maphash.Comparable(t.seed, [2]string{a, b}) }
-	if t.cfg.PaceKey != nil {
-		return digest(host, t.cfg.PaceKey(req))
+// paceKey is a digest of the host and the account.
+func (a *attempt) paceKey() uint64 {
+	digest := func(x, y string) uint64 { return maphash.Comparable(a.t.seed, [2]string{x, y}) }
+	if own := a.t.cfg.PaceKey; own != nil {
+		return digest(a.hostName, own(a.out))
 	}
-	key := digest(host, "")
-	t.eachCredential(req, func(name, value string) {
-		// These change from one request to the next, and do not say whose it is.
-		if name = strings.ToLower(name); !containsAny(name, "cookie", "signature") && name != "sig" {
-			key += digest(name, value)
+	key := digest(a.hostName, "")
+	if a.target.Transport != nil { // it may sign for an account of its own
+		key = digest(a.hostName, a.target.Name)
+	}
+	var sure, likely uint64
+	a.t.eachCredential(a.out, func(name, value string) {
+		switch name = strings.ToLower(name); {
+		case containsAny(name, "cookie", "signature", "nonce", "security-token") || name == "sig":
+		case name == "authorization" || a.t.isCredentialParam(name):
+			sure += digest(name, accountOf(value))
+		case !containsAny(name, "session", "srf", "request", "page", "trace", "partition", "routing", "cache", "time", "date"):
+			likely += digest(name, accountOf(value))
 		}
 	})
-	return key
+	return key + cmp.Or(sure, likely)
+}
+
+// routeOf returns the first two segments of a path that tell an API's parts apart.
+func routeOf(path string) (route [2]string) {
+	i := 0
+	for segment := range strings.SplitSeq(path, "/") {
+		isVersion := len(segment) > 1 && segment[0] == 'v' && '0' <= segment[1] && segment[1] <= '9'
+		if segment == "" || i == 0 && (segment == "api" || isVersion) {
+			continue
+		}
+		if route[i], i = segment, i+1; i == len(route) {
+			break
+		}
+	}
+	return route
 }
 
 // paceResult is what the attempt teaches its pacer. A 429 that names no wait holds the
-// others for one backoff.
+// others for one backoff, unless the pacer is to find the rate by itself.
 func (a *attempt) paceResult() (r pace.Result) {
+	o, patient := &a.outcome, a.rules.Patient
+	if a.verdict.Failure {
+		r.Kind, r.Wait = pace.Failed, o.Hint
+	}
 	if a.resp == nil {
 		return r
 	}
-	for _, q := range headers.ParseQuotas(a.resp.Header, time.Now()) {
+	h, status := a.resp.Header, a.resp.StatusCode
+	if age, _ := strconv.ParseUint(h.Get("Age"), 10, 64); age > 0 {
+		return pace.Result{Kind: pace.Cached}
+	}
+	r.Resource = h.Get("X-Ratelimit-Resource")
+	for _, q := range headers.ParseQuotas(h, time.Now()) {
 		r.Quotas = append(r.Quotas, pace.Report{Name: q.Name, Capacity: q.Capacity, Remaining: q.Remaining, ResetAfter: q.ResetAfter, Period: q.Period})
 	}
-	switch o, status := &a.outcome, a.resp.StatusCode; {
-	case o.OverQuota && !o.ShortBackoff && (o.Hinted || a.verdict.Action == Retry) || status == http.StatusForbidden && o.Hinted:
-		if r.Kind, r.Wait = pace.Refused, o.Hint; !o.Hinted {
-			r.Wait = a.rules.Base
-		}
-	case status < 500:
+	switch {
+	case o.Hinted && (o.OverQuota || status == http.StatusForbidden):
+		r.Kind, r.Wait = pace.Refused, o.Hint
+	case a.verdict.Action != Retry:
+	case patient && (o.OverQuota || status == http.StatusServiceUnavailable || status == 529):
+		r.Kind, r.Wait = pace.Refused, 0
+	case o.OverQuota && !o.ShortBackoff:
+		r.Kind, r.Wait = pace.Refused, a.rules.Base
+	}
+	if r.Kind == pace.Unknown {
 		r.Kind = pace.Served
 	}
 	return r

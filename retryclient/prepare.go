@@ -19,7 +19,7 @@ func (a *attempt) build() *refusal {
 	in, to := a.in, a.target
 	moves := to.base != nil && to != a.owner
 	switch {
-	case moves || to.Rewrite != nil || a.addsKey || a.t.cfg.SendDeadline:
+	case moves || to.Rewrite != nil || a.addsKey || a.t.cfg.SendDeadline || a.mayBeOvertaken():
 		if a.out = in.Clone(a.ctx); a.out.Header == nil {
 			a.out.Header = http.Header{}
 		}

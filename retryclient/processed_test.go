@@ -223,3 +223,24 @@ func TestTheProxyRecipeSendsAKeyedRequestOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAddedKeyIsTheSameAtFallbacksThatShareTheirRecords(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		targets := append(pair(), retryclient.Target{Name: "third", URL: "https://third.test", Records: "us"})
+		targets[1].Records, targets[1].Fallbacks = "us", []string{"third"}
+		s := play(reply(429), fail(errReset), reply(201))
+		post(t.Context(), newClient(t, s, retryclient.Config{Targets: targets, AddIdempotencyKey: true, MaxAttempts: 1}))
+		wantAll(t, "hosts", s.hosts(), "api.test", "spare.test", "third.test")
+		want(t, "key", s.field("Idempotency-Key")[2], s.field("Idempotency-Key")[1])
+	})
+}
+
+func TestA429FromAHandlerThatRanIsAFailureLikeAnyOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := play(reply(429, headers.NotProcessed+": false"))
+		want(t, "status", post(t.Context(), newClient(t, s, retryclient.Config{}), "Idempotency-Key: k").status, 429)
+		s = play(reply(429))
+		post(t.Context(), newClient(t, s, retryclient.Config{}), "Connect-Protocol-Version: 1")
+		want(t, "attempts at a Connect server", s.count(), 1)
+	})
+}

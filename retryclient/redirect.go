@@ -2,9 +2,12 @@ package retryclient
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
+	"time"
 
+	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/schedule"
 )
 
@@ -16,6 +19,7 @@ type hop struct {
 	effect schedule.Effect
 	fate   schedule.Fate
 	key    string
+	due    time.Time // from its Retry-After
 
 	target  *target  // that sent the redirect
 	at      *url.URL // from here
@@ -52,6 +56,8 @@ func (a *attempt) handOver(doubt schedule.Fate) {
 		h = *a.from
 	}
 	h.key, h.target, h.at, h.strayed = a.keyAt(a.step.Target), a.target, at, h.strayed || elsewhere
+	wait, _ := headers.ParseRetryAfter(resp.Header, time.Now())
+	h.due = time.Now().Add(wait)
 	switch {
 	case a.outcome.Fate == schedule.NotRun:
 		h.fate = doubt
@@ -61,6 +67,23 @@ func (a *attempt) handOver(doubt schedule.Fate) {
 		h.fate = schedule.Lost // what follows is a GET, which says nothing of this request
 	}
 	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), hopKey{}, &h))
+}
+
+// awaitRedirect waits for as long as the redirect asked, or returns why it cannot.
+func (c *call) awaitRedirect() Reason {
+	if c.from == nil || time.Until(c.from.due) <= 0 {
+		return ""
+	}
+	asked := time.Until(c.from.due)
+	wait, stop := c.plan.Targets[0].Rules.Wait(0, asked, c.left())
+	if stop != "" {
+		c.retryAfter, c.err = asked, fmt.Errorf("the redirect asks for a wait of %v, which is too long", asked.Round(time.Millisecond))
+		c.emit(KindStop, 0, Reason(stop))
+		return Reason(stop)
+	}
+	c.emit(KindHold, wait, "")
+	_ = schedule.Sleep(c.ctx, wait) // the next step sees that the context has ended
+	return ""
 }
 
 // origin returns the URL whose scheme, host and port the request names. A relative URL

@@ -31,8 +31,9 @@ type request struct {
 	freshKey bool   // key was made for this request, so nobody has seen it
 
 	route
-	plan schedule.Call
-	from *hop // nil unless it follows a redirect
+	plan    schedule.Call
+	from    *hop // nil unless it follows a redirect
+	resumes bool // it asks for the rest of a body that broke
 }
 
 func (r *request) prepare(t *Transport, in *http.Request) (err error) {
@@ -96,8 +97,8 @@ func (r *request) chooseKey() {
 // keyAt returns the key for an attempt at a target. One of our own making names the
 // fallback that it went to, so that any process that sends it again goes there too.
 func (r *request) keyAt(index int) string {
-	if r.freshKey && r.plan.Effect == schedule.Once && !r.plan.SharesRecords(0, index) {
-		return r.key + r.chain[index].keySuffix
+	if keeper := r.plan.Keeper(index); keeper > 0 && r.freshKey && r.plan.Effect == schedule.Once {
+		return r.key + r.chain[keeper].keySuffix
 	}
 	return r.key
 }

@@ -72,6 +72,11 @@ func insideNopCloser(body io.Reader) io.Reader {
 // spent reports whether no further attempt can have the body.
 func (s *source) spent() bool { return s != nil && s.lost.Load() }
 
+// shareable reports whether two attempts can read the body at once, each to its end.
+func (s *source) shareable() bool {
+	return s == nil || s.getBody != nil || s.seeker != nil || s.whole.Load()
+}
+
 func (s *source) open() (io.ReadCloser, error) {
 	if s.getBody == nil {
 		if s.settle(); s.spent() {

@@ -54,12 +54,17 @@ type Target struct {
 	// proxy must delete inbound ones itself.
 	Rewrite func(out, in *http.Request) error
 
-	// MaxAttempts, AttemptTimeout, MaxRetryAfter and Backoff replace those of the
-	// Config where they are not zero.
-	MaxAttempts    int
-	AttemptTimeout time.Duration
-	MaxRetryAfter  time.Duration
-	Backoff        retry.Backoff
+	// These replace those of the Config where they are not zero. A Profile gives the
+	// limits that neither sets. A call keeps the MaxElapsed of its first target.
+	Profile          retry.Profile
+	MaxAttempts      int
+	AttemptTimeout   time.Duration
+	MaxRetryAfter    time.Duration
+	Backoff          retry.Backoff
+	FirstByteTimeout time.Duration
+	BodyIdleTimeout  time.Duration
+	Resume           bool
+	Hedge            Hedge
 
 	// Limiter and Cap replace those of the Config where they are not nil.
 	Limiter *ratelimit.Limiter
@@ -79,7 +84,13 @@ type target struct {
 	chain []*target         // itself, then its fallbacks
 	plan  []schedule.Target // of chain
 
-	transport http.RoundTripper
+	// The Target's, or else the Config's.
+	transport                  http.RoundTripper
+	firstByte, bodyIdle, hedge time.Duration
+	resume, paced              bool
+	maxWait                    time.Duration
+	maxWaiters                 int
+
 	gated     bool // an attempt may have to wait for quota or a slot
 	keySuffix string
 }
@@ -136,7 +147,7 @@ func (t *Transport) newTarget(given Target) (*target, error) {
 	if given.Name == "" {
 		return nil, errors.New("no Name; give it one")
 	}
-	if err := errors.Join(given.limits().Check(), notNegative("MaxConcurrent", given.MaxConcurrent)); err != nil {
+	if err := given.check(); err != nil {
 		return nil, err
 	}
 	made := t.resolve(given)
@@ -155,18 +166,39 @@ func (t *Transport) newTarget(given Target) (*target, error) {
 }
 
 func (t Target) limits() schedule.Rules {
-	return userRules(t.MaxAttempts, t.AttemptTimeout, t.MaxRetryAfter, t.Backoff)
+	return schedule.Rules{
+		MaxAttempts: t.MaxAttempts, AttemptTimeout: t.AttemptTimeout, MaxRetryAfter: t.MaxRetryAfter,
+		Base: t.Backoff.Base, Max: t.Backoff.Max, NoJitter: t.Backoff.NoJitter, Rand: t.Backoff.Rand,
+	}
 }
 
-// resolve lays a target over the Config.
+func (t Target) check() error {
+	_, err := schedule.Profile(uint8(t.Profile))
+	return errors.Join(err, t.limits().Check(), notNegative("MaxConcurrent", t.MaxConcurrent), notNegative("Hedge.After", t.Hedge.After),
+		notNegative("FirstByteTimeout", t.FirstByteTimeout), notNegative("BodyIdleTimeout", t.BodyIdleTimeout))
+}
+
+// resolve lays a target over the Config, and that over the profile.
 func (t *Transport) resolve(given Target) *target {
 	cfg := &t.cfg
 	given.Fallbacks = slices.Clone(given.Fallbacks)
-	made := &target{Target: given, rules: given.limits().Over(t.rules), transport: given.Transport, keySuffix: keySuffix(given.Name)}
+	profile, _ := schedule.Profile(uint8(cmp.Or(given.Profile, cfg.Profile))) // both have been checked
+	shared := cfg.asTarget().limits()
+	shared.MaxElapsed = cfg.MaxElapsed
+	maxWait, maxWaiters := 5*time.Minute, 1000
+	if profile.Patient {
+		maxWait, maxWaiters = 2*time.Hour, 100_000
+	}
+	made := &target{
+		Target: given, rules: given.limits().Over(shared.Over(profile)), transport: given.Transport, keySuffix: keySuffix(given.Name),
+		firstByte: cmp.Or(given.FirstByteTimeout, cfg.FirstByteTimeout), bodyIdle: cmp.Or(given.BodyIdleTimeout, cfg.BodyIdleTimeout),
+		hedge: cmp.Or(given.Hedge.After, cfg.Hedge.After), resume: given.Resume || cfg.Resume, paced: cfg.Pace || profile.Patient,
+		maxWait: cmp.Or(cfg.MaxWait, maxWait), maxWaiters: max(cmp.Or(cfg.MaxWaiters, maxWaiters), 0),
+	}
 	if made.transport == nil {
 		made.transport = cfg.Transport
 	}
-	made.gated = cfg.Pace || cfg.MaxConcurrent > 0 || given.MaxConcurrent > 0 ||
+	made.gated = made.paced || cfg.MaxConcurrent > 0 || given.MaxConcurrent > 0 ||
 		cmp.Or(given.Limiter, cfg.Limiter) != nil || cmp.Or(given.Cap, cfg.Cap) != nil
 	return made
 }
@@ -176,6 +208,7 @@ func planOf(chain []*target, own schedule.Rules) []schedule.Target {
 	plan := make([]schedule.Target, len(chain))
 	for i, to := range chain {
 		rules := own.Over(to.rules)
+		rules.MaxElapsed = chain[0].rules.MaxElapsed
 		plan[i] = schedule.Target{Rules: &rules, Records: to.Records}
 	}
 	return plan

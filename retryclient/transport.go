@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/pace"
-	"github.com/weir/weir/internal/schedule"
 )
 
 // A Transport is an http.RoundTripper that retries, paces and fails over. It is
 // safe for concurrent use, and has nothing to close.
 type Transport struct {
 	cfg       Config
-	rules     schedule.Rules
 	epoch     time.Time
 	seed      maphash.Seed
 	targets   atomic.Pointer[targetSet]
@@ -34,13 +32,12 @@ func New(cfg Config) (*http.Client, error) {
 
 // NewTransport returns a Transport, or an error that names the field to mend.
 func NewTransport(cfg Config) (*Transport, error) {
-	rules, budget, err := cfg.resolve()
+	budget, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{cfg: cfg, rules: rules, epoch: time.Now(), seed: maphash.MakeSeed(), pacers: pace.NewSet(cfg.MaxHosts, cfg.MaxWaiters)}
+	t := &Transport{cfg: cfg, epoch: time.Now(), seed: maphash.MakeSeed(), pacers: pace.NewSet(cfg.MaxHosts)}
 	t.hosts.init(cfg.MaxHosts, budget)
-	t.bulkheads.maxWaiters = cfg.MaxWaiters
 	if err := t.SetTargets(cfg.Targets); err != nil {
 		return nil, err
 	}

@@ -69,7 +69,7 @@ func TestTheDefaultClientDoesNotHangForEver(t *testing.T) {
 		if !errors.Is(err, retryclient.ErrAttemptTimeout) || !errors.Is(err, context.DeadlineExceeded) || !os.IsTimeout(err) {
 			t.Errorf("got %v, want a timeout", err)
 		}
-		want(t, "took", time.Since(s.start), 4*time.Minute+700*ms)
+		want(t, "took", time.Since(s.start), (1+2+4+8)*time.Minute+700*ms)
 	})
 }
 

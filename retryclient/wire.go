@@ -22,12 +22,17 @@ import (
 // follows from that is in package schedule.
 
 // fateOf returns what a response shows of its own attempt.
-func fateOf(resp *http.Response) (schedule.Fate, schedule.Answer) {
+func fateOf(req *http.Request, resp *http.Response) (schedule.Fate, schedule.Answer) {
 	said := strings.TrimSpace(resp.Header.Get(headers.NotProcessed))
 	switch status := resp.StatusCode; {
 	case status < 400 || isReplayed(resp.Header):
 		return schedule.Answered, schedule.Settled
-	case said == "true" || status == http.StatusTooManyRequests && said != "false":
+	case said == "true":
+		return schedule.NotRun, schedule.Rejected
+	case status == http.StatusTooManyRequests:
+		if said == "false" || req.Header["Connect-Protocol-Version"] != nil { // Connect sends it for a handler's error
+			return schedule.Answered, schedule.Failed
+		}
 		return schedule.NotRun, schedule.Rejected
 	case status == http.StatusPreconditionFailed:
 		return schedule.Answered, schedule.Conflicted
@@ -152,6 +157,13 @@ func (w *wire) resent() bool {
 	return slices.ContainsFunc(w.past, func(e exchange) bool { return !e.answered })
 }
 
+// connecting reports whether net/http is still getting a connection.
+func (w *wire) connecting() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.current.asked && !w.current.connected
+}
+
 // neverRan reports whether an attempt that failed with err provably reached no handler.
 func (w *wire) neverRan(err error) bool {
 	w.mu.Lock()
@@ -180,9 +192,7 @@ var refusalPhrase = regexp.MustCompile(`(?i)^[a-z -]*(forbidden|authenti|authori
 
 // blame marks an attempt's error as a proxy's refusal, if it was.
 func (w *wire) blame(err error) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if e := w.current; e.asked && !e.connected && !has[*net.OpError](err) && refusalPhrase.MatchString(rootCause(err).Error()) {
+	if w.connecting() && !has[*net.OpError](err) && refusalPhrase.MatchString(rootCause(err).Error()) {
 		return &proxyRefusal{err}
 	}
 	return err

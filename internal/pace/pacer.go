@@ -12,32 +12,33 @@ import (
 
 var errTooLate = errors.New("no room before the deadline")
 
+// A hold is believed for so long before one request checks it. That doubles each time
+// the server confirms it.
+const (
+	leastTrust = 90 * time.Second
+	mostTrust  = 30 * time.Minute
+)
+
 // A pacer lets requests that share quotas go, in order, while there is room.
 type pacer struct {
-	mu      sync.Mutex
-	quotas  []*quota
-	flying  usage
-	answers uint64
+	key pacerKey
+
+	mu       sync.Mutex
+	quotas   []*quota
+	outage   outage
+	throttle *throttle // nil unless its requests are patient
+	flying   usage
+	answers  uint64
 
 	// After a refusal nothing goes until blockedUntil, and the held then go evenly until spreadUntil.
 	blockedUntil, spreadUntil, nextRelease time.Time
 
+	checked time.Time // when a request last went or was answered
+	trust   time.Duration
+
 	queue waitq.Queue[*Turn]
 	held  map[*waitq.Waiter[*Turn]]struct{} // queue's waiters, and for a moment those that have left it
 	timer *time.Timer                       // set while any are held
-}
-
-// A Turn is leave for one request to go. It ends with Done or GiveBack, and its methods
-// accept nil, for no pacing.
-type Turn struct {
-	pacer    *pacer
-	need     usage
-	deadline time.Time
-
-	// Guarded by pacer.mu.
-	answers    uint64 // the pacer's, when it went
-	early      bool   // it went before a spent quota's reset
-	retryAfter time.Duration
 }
 
 func (p *pacer) busy() bool {
@@ -46,29 +47,32 @@ func (p *pacer) busy() bool {
 	return p.flying.requests > 0 || p.queue.Len() > 0 || time.Now().Before(p.blockedUntil)
 }
 
-// acquire returns a turn when there is room. If wait is set, ctx has a deadline.
-func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*Turn, *Refusal) {
-	t := &Turn{pacer: p, need: usage{1, min(cost, maxCost)}}
+// acquire lets t go when there is room, or returns why it cannot.
+func (p *pacer) acquire(ctx context.Context, t *Turn, r Request) *Refusal {
 	t.deadline, _ = ctx.Deadline()
 	p.mu.Lock()
 	now := time.Now()
 	at, soonest := p.ready(t.need)
+	p.queue.Max = r.MaxWaiters
 	// A scout is no reason to refuse a request: nothing says yet that the quota is spent.
-	cannotWait := !wait || p.queue.Len() >= p.queue.Max
+	cannotWait := !r.Wait || p.queue.Len() >= p.queue.Max
 	if p.queue.Len() == 0 && !at.After(now) || cannotWait && !soonest.After(now) && p.onlyScouting(t.need, now) {
+		if p.flying.requests == 0 {
+			p.throttle.idle(now.Sub(later(at, p.checked)))
+		}
 		p.release(t, now)
 		p.mu.Unlock()
-		return t, nil
+		return nil
 	}
 	t.retryAfter = max(soonest.Sub(now), 0)
-	if !wait || !soonest.Before(t.deadline) {
+	if !r.Wait || p.tooLate(t, soonest) {
 		p.mu.Unlock()
-		return nil, &Refusal{RetryAfter: t.retryAfter}
+		return &Refusal{RetryAfter: t.retryAfter}
 	}
 	w, err := p.queue.Push(0, t)
 	if err != nil {
 		p.mu.Unlock()
-		return nil, &Refusal{Full: true, RetryAfter: t.retryAfter}
+		return &Refusal{Full: true, RetryAfter: t.retryAfter}
 	}
 	p.held[w] = struct{}{}
 	p.dispatch(now)
@@ -80,28 +84,44 @@ func (p *pacer) acquire(ctx context.Context, cost int64, wait bool) (*Turn, *Ref
 	defer p.mu.Unlock()
 	delete(p.held, w)
 	if err == nil {
-		return t, nil
+		return nil
 	}
 	p.dispatch(time.Now())
 	if !errors.Is(err, errTooLate) {
 		t.retryAfter = 0
 	}
-	return nil, &Refusal{RetryAfter: t.retryAfter}
+	return &Refusal{RetryAfter: t.retryAfter}
 }
 
+// tooLate reports whether t should not wait, given the soonest that there can be room.
+func (p *pacer) tooLate(t *Turn, soonest time.Time) bool {
+	return !soonest.Before(t.deadline) && (!p.key.patient || !p.checkAt().Before(t.deadline))
+}
+
+// checkAt returns when a request may go whatever the server has said.
+func (p *pacer) checkAt() time.Time { return p.checked.Add(p.trust) }
+
 // ready returns when need may go if no answer comes first, and the soonest that
-// any answer could let it.
+// any answer could let it, by the server's word.
 func (p *pacer) ready(need usage) (at, soonest time.Time) {
 	at, soonest = later(p.blockedUntil, p.nextRelease), p.blockedUntil
 	for _, q := range p.quotas {
 		at = later(at, q.readyAt(need, p.flying))
 		soonest = later(soonest, q.dueAt(need, usage{}))
 	}
-	return at, soonest
+	if check := p.checkAt(); soonest.After(check) {
+		at = check
+	}
+	return later(at, p.calmAt()), soonest
+}
+
+// calmAt returns when a request may go by what the server has done, and not said.
+func (p *pacer) calmAt() time.Time {
+	return later(p.outage.probeAt, p.throttle.readyAt())
 }
 
 func (p *pacer) onlyScouting(need usage, now time.Time) bool {
-	return !p.nextRelease.After(now) && !slices.ContainsFunc(p.quotas, func(q *quota) bool {
+	return !later(p.nextRelease, p.calmAt()).After(now) && !slices.ContainsFunc(p.quotas, func(q *quota) bool {
 		return q.dueAt(need, p.flying).After(now) || q.overLimit(need, p.flying)
 	})
 }
@@ -114,11 +134,27 @@ func later(a, b time.Time) time.Time {
 }
 
 func (p *pacer) release(t *Turn, now time.Time) {
+	_, soonest := p.ready(t.need)
+	t.probe = soonest.After(now)
 	for _, q := range p.quotas {
-		t.early = q.take(t.need, p.flying, now) || t.early
+		t.early = q.take(t.need, p.flying, now) && !t.probe || t.early
 	}
-	t.answers = p.answers
+	p.outage.take(now)
+	p.throttle.take(&t.flight, now)
+	t.answers, t.blocked = p.answers, p.blockedUntil
 	p.flying.add(t.need, 1)
+	p.checked = now
+}
+
+// adopt returns a turn for a request that went under another pacer. Others like it may
+// have been answered first, so its word counts only where it leaves less.
+func (p *pacer) adopt(need usage) *Turn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := &Turn{pacer: p, need: need}
+	p.throttle.take(&t.flight, time.Now())
+	p.flying.add(need, 1)
+	return t
 }
 
 // dispatch lets go the held requests that have room, and sets the timer for the next.
@@ -146,55 +182,70 @@ func (p *pacer) tick() {
 	p.dispatch(time.Now())
 }
 
-// Overtaken reports whether a refusal has blocked the pacer since t was given.
-func (t *Turn) Overtaken() bool {
-	if t == nil {
-		return false
-	}
-	t.pacer.mu.Lock()
-	defer t.pacer.mu.Unlock()
-	return time.Now().Before(t.pacer.blockedUntil)
-}
-
-// GiveBack ends a turn whose request was not sent.
-func (t *Turn) GiveBack() {
-	if t == nil {
-		return
-	}
-	p := t.pacer
+func (p *pacer) giveBack(t *Turn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.flying.add(t.need, -1)
+	p.throttle.land(&t.flight, Unknown, time.Now())
 	for _, q := range p.quotas {
 		q.scoutAt = time.Time{}
 	}
 	p.dispatch(time.Now())
 }
 
-// Done ends a turn whose request was sent.
-func (t *Turn) Done(r Result) {
-	if t == nil {
-		return
-	}
+func (p *pacer) done(t *Turn, r Result) (down bool) {
 	now := time.Now()
-	a := answer{turn: t, at: now, refused: r.Kind == Refused, wait: r.Wait}
-	p := t.pacer
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.flying.add(t.need, -1)
-	p.answers++
-	a.number = p.answers
-	if a.refused {
-		p.block(now, min(a.wait, stateTTL))
+	p.answers, p.checked = p.answers+1, now
+	p.throttle.land(&t.flight, r.Kind, now)
+	switch r.Kind {
+	case Served:
+		p.serve(t)
+	case Refused:
+		p.refuse(t, now, r.Wait)
+	case Failed:
+		p.outage.failed(now, r.Wait)
+	case Cached, Unknown:
 	}
-	p.learn(r.Quotas, a, r.Kind == Served)
+	if r.Kind == Cached {
+		p.quotas = slices.DeleteFunc(p.quotas, func(q *quota) bool { return q.number == 0 }) // the scout's
+	} else {
+		p.learn(r.Quotas, answer{turn: t, number: p.answers, at: now, refused: r.Kind == Refused, wait: r.Wait}, r.Kind == Served)
+	}
+	if r.Wait > 0 || len(p.quotas) > 0 {
+		p.turnAway(now)
+	}
+	p.dispatch(now)
+	return p.outage.down()
+}
+
+func (p *pacer) serve(t *Turn) {
+	p.outage = outage{}
+	if t.probe { // the hold was not true
+		p.quotas, p.trust = nil, leastTrust
+		p.blockedUntil, p.spreadUntil, p.nextRelease = time.Time{}, time.Time{}, time.Time{}
+	}
+}
+
+func (p *pacer) refuse(t *Turn, now time.Time, wait time.Duration) {
+	if t.probe {
+		p.trust, p.blockedUntil = min(2*p.trust, mostTrust), time.Time{} // the newer word stands
+	}
+	if p.block(now, min(wait, stateTTL)); p.key.patient {
+		p.outage.failed(now, 0)
+	}
+}
+
+// turnAway ends the wait of those for whom room cannot come in time.
+func (p *pacer) turnAway(now time.Time) {
 	for w := range p.held {
-		if _, soonest := p.ready(w.Value.need); !soonest.Before(w.Value.deadline) {
+		if _, soonest := p.ready(w.Value.need); p.tooLate(w.Value, soonest) {
 			w.Value.retryAfter = soonest.Sub(now)
 			w.Wake(errTooLate)
 		}
 	}
-	p.dispatch(now)
 }
 
 func (p *pacer) block(now time.Time, wait time.Duration) {

@@ -70,7 +70,9 @@ type quota struct {
 }
 
 func newQuota(name string) *quota {
-	return &quota{name: name, tokens: strings.Contains(strings.ToLower(name), "token")}
+	// What a request costs says nothing of how much output it will cause.
+	lower := strings.ToLower(name)
+	return &quota{name: name, tokens: strings.Contains(lower, "token") && !strings.Contains(lower, "output") && !strings.Contains(lower, "completion")}
 }
 
 func (q *quota) units(u usage) int64 {

@@ -1,6 +1,9 @@
 package schedule
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // An Action is a classifier's verdict on an attempt.
 type Action uint8
@@ -169,7 +172,7 @@ func (c *Call) standing(history []Outcome, target int, now Moment) standing {
 	default:
 		if s.ready, s.stop = rules.retryIn(history, last, made, now); s.stop == "" {
 			named := last.OverQuota && last.Hinted
-			s.step.Wait, s.step.Retry, s.step.Budgeted = s.ready, true, !named && !last.Paced
+			s.step.Wait, s.step.Retry, s.step.Budgeted = s.ready, true, !named && !last.Paced && !rules.Patient
 			if named && last.Hint > 0 {
 				s.stop = NoQuota
 			}
@@ -218,4 +221,30 @@ func Attempts(history []Outcome, target int) (n int) {
 		}
 	}
 	return n
+}
+
+// Timeouts returns how many attempts in history timed out.
+func Timeouts(history []Outcome) (n int) {
+	for i := range history {
+		if history[i].TimedOut {
+			n++
+		}
+	}
+	return n
+}
+
+// Hedges returns where a second attempt may go while one is running, best first: the
+// untried targets, which do not share its trouble, and then its own. running is that
+// attempt's outcome, were it lost.
+func Hedges(c *Call, history []Outcome, running Outcome) (targets []int) {
+	history = append(slices.Clip(history), running)
+	for i := range c.Targets {
+		if !slices.ContainsFunc(history, func(o Outcome) bool { return o.Target == i }) && c.MaySend(history, i) {
+			targets = append(targets, i)
+		}
+	}
+	if own := running.Target; c.MaySend(history, own) && Attempts(history, own) < c.Targets[own].Rules.MaxAttempts {
+		targets = append(targets, own)
+	}
+	return targets
 }

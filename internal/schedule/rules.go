@@ -22,6 +22,12 @@ type Rules struct {
 	Base, Max      time.Duration
 	NoJitter       bool
 	Rand           func() float64
+
+	// Elastic says that AttemptTimeout is a default, and so only a guess. It doubles
+	// after each timeout, and gives way to a deadline where no attempt could follow.
+	Elastic bool
+	// Patient says that the call would rather wait than fail. Its retries need no budget.
+	Patient bool
 }
 
 // Profile returns the defaults of a retry.Profile.
@@ -29,12 +35,15 @@ func Profile(profile uint8) (Rules, error) {
 	switch profile {
 	case 0:
 		return Rules{MaxAttempts: 4, AttemptTimeout: time.Minute, MaxElapsed: -1, MaxRetryAfter: time.Minute,
-			Base: 200 * time.Millisecond, Max: 20 * time.Second}, nil
+			Base: 200 * time.Millisecond, Max: 20 * time.Second, Elastic: true}, nil
 	case 1:
 		return Rules{MaxAttempts: 3, AttemptTimeout: 5 * time.Second, MaxElapsed: 10 * time.Second, MaxRetryAfter: 2 * time.Second,
-			Base: 50 * time.Millisecond, Max: 500 * time.Millisecond}, nil
+			Base: 50 * time.Millisecond, Max: 500 * time.Millisecond, Elastic: true}, nil
+	case 2:
+		return Rules{MaxAttempts: 20, AttemptTimeout: time.Minute, MaxElapsed: -1, MaxRetryAfter: time.Hour,
+			Base: 20 * time.Millisecond, Max: 30 * time.Second, Elastic: true, Patient: true}, nil
 	}
-	return Rules{}, fmt.Errorf("unknown Profile %d; use retry.Standard or retry.Interactive", profile)
+	return Rules{}, &Invalid{"Profile", fmt.Sprint("unknown Profile ", profile), "use retry.Standard, retry.Interactive or retry.Bulk"}
 }
 
 // An Invalid is a setting that cannot be meant.
@@ -63,12 +72,14 @@ func (r Rules) Check() error {
 // Over returns r with each unset field taken from defaults.
 func (r Rules) Over(defaults Rules) Rules {
 	r.MaxAttempts = cmp.Or(r.MaxAttempts, defaults.MaxAttempts)
-	r.AttemptTimeout = cmp.Or(r.AttemptTimeout, defaults.AttemptTimeout)
+	if r.AttemptTimeout == 0 {
+		r.AttemptTimeout, r.Elastic = defaults.AttemptTimeout, defaults.Elastic
+	}
 	r.MaxElapsed = cmp.Or(r.MaxElapsed, defaults.MaxElapsed)
 	r.MaxRetryAfter = cmp.Or(r.MaxRetryAfter, defaults.MaxRetryAfter)
 	r.Base = cmp.Or(r.Base, defaults.Base)
 	r.Max = cmp.Or(r.Max, max(defaults.Max, r.Base))
-	r.NoJitter = r.NoJitter || defaults.NoJitter
+	r.NoJitter, r.Patient = r.NoJitter || defaults.NoJitter, defaults.Patient
 	if r.Rand == nil {
 		r.Rand = defaults.Rand
 	}
@@ -157,22 +168,28 @@ func (r *Rules) Left(ctx context.Context, elapsed time.Duration) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
 		left = time.Until(deadline)
 	}
-	if r.MaxElapsed > 0 {
-		left = min(left, r.MaxElapsed-elapsed)
-	}
-	return left
+	return r.Within(left, elapsed)
 }
 
-// Timeout returns the limit on an attempt that starts now, or Forever.
-func (r *Rules) Timeout(elapsed time.Duration) time.Duration {
-	timeout := Forever
-	if r.AttemptTimeout > 0 {
-		timeout = r.AttemptTimeout
+// Timeout returns the limit on an attempt that starts now, after so many that timed
+// out, or Forever.
+func (r *Rules) Timeout(elapsed time.Duration, timeouts int) time.Duration {
+	const mostDoublings = 4
+	switch {
+	case r.AttemptTimeout < 0:
+		return r.Within(Forever, elapsed)
+	case r.Elastic:
+		return r.Within(r.AttemptTimeout<<min(timeouts, mostDoublings), elapsed)
 	}
+	return r.Within(r.AttemptTimeout, elapsed)
+}
+
+// Within returns d, or what is left of MaxElapsed if that is less.
+func (r *Rules) Within(d, elapsed time.Duration) time.Duration {
 	if r.MaxElapsed > 0 {
-		timeout = min(timeout, r.MaxElapsed-elapsed)
+		return min(d, r.MaxElapsed-elapsed)
 	}
-	return timeout
+	return d
 }
 
 // Sleep waits for d, and returns ctx's error if that ends first.

@@ -53,6 +53,14 @@ func (c *Call) SharesRecords(a, b int) bool {
 	return a == b || c.Targets[a].Records != "" && c.Targets[a].Records == c.Targets[b].Records
 }
 
+// Keeper returns the first target that shares its records with this one.
+func (c *Call) Keeper(target int) (first int) {
+	for !c.SharesRecords(first, target) {
+		first++
+	}
+	return first
+}
+
 // MaySend reports whether it is safe to send the request to a target.
 func (c *Call) MaySend(history []Outcome, target int) bool {
 	if c.Before != NotRun && c.Origin == Once && !c.SharesRecords(0, target) {

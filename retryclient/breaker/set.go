@@ -192,6 +192,9 @@ type Ticket struct {
 	atTarget, atProvider circuit.Ticket
 }
 
+// Probe reports whether other calls are being refused until this one is done.
+func (t Ticket) Probe() bool { return t.atTarget.Probe() || t.atProvider.Probe() }
+
 // Done reports how the call ended. Call it once.
 func (t Ticket) Done(ctx context.Context, o Outcome) {
 	if t.set == nil {

@@ -9,12 +9,12 @@ import (
 
 // A Profile is a set of defaults.
 //
-//	               Standard        Interactive
-//	MaxAttempts    4               3
-//	Backoff        200 ms to 20 s  50 ms to 500 ms
-//	AttemptTimeout 60 s            5 s
-//	MaxElapsed     none            10 s
-//	MaxRetryAfter  60 s            2 s
+//	               Standard        Interactive      Bulk
+//	MaxAttempts    4               3                20
+//	Backoff        200 ms to 20 s  50 ms to 500 ms  20 ms to 30 s
+//	AttemptTimeout 60 s            5 s              60 s
+//	MaxElapsed     none            10 s             none
+//	MaxRetryAfter  60 s            2 s              1 h
 type Profile uint8
 
 const (
@@ -22,6 +22,10 @@ const (
 	Standard Profile = iota
 	// Interactive is for when a person is waiting: short waits, quick to give up.
 	Interactive
+	// Bulk is for a job that would rather wait than fail. Its retries need no Budget.
+	// A retryclient.Transport also paces it, learns from a host's 429s and 503s what
+	// rate or concurrency that will take, and waits for an open breaker.
+	Bulk
 )
 
 // Backoff is the wait between attempts: Base × 2^n up to Max, of which jitter

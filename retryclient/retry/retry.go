@@ -77,7 +77,7 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 }
 
 func (r *Retrier) attempt(ctx context.Context, start time.Time, f func(context.Context) error) error {
-	if timeout := r.rules.Timeout(time.Since(start)); timeout != schedule.Forever {
+	if timeout := r.rules.Timeout(time.Since(start), 0); timeout != schedule.Forever {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -98,7 +98,7 @@ func (r *Retrier) next(ctx context.Context, start time.Time, attempt int, err er
 		return 0, ReasonAttemptsSpent
 	}
 	wait, stop := r.rules.Wait(attempt-1, hint, r.rules.Left(ctx, time.Since(start)))
-	if stop == "" && !r.budget.Retry(time.Since(r.epoch)) {
+	if stop == "" && !r.rules.Patient && !r.budget.Retry(time.Since(r.epoch)) {
 		return 0, ReasonBudgetSpent
 	}
 	return wait, Reason(stop)
