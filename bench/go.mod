@@ -6,6 +6,8 @@ replace github.com/weir/weir => ../
 
 require (
 	connectrpc.com/connect v1.21.1
+	github.com/aws/aws-sdk-go-v2 v1.51.2
+	github.com/aws/smithy-go v1.32.0
 	github.com/chromedp/cdproto v0.160.1
 	github.com/chromedp/chromedp v0.24.0
 	github.com/failsafe-go/failsafe-go v0.9.8

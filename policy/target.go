@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient"
+	"github.com/weir/weir/retryclient/retry"
 )
 
 const (
@@ -43,11 +44,21 @@ func targetFields() []field[target] {
 		}},
 		{"provider", (*reader).provider},
 		{"fallbacks", (*reader).fallbacks},
+		{"records", func(r *reader, v value, t *target) {
+			if t.Records, _ = r.text(v, "the name of a store of records"); t.Records != "" {
+				r.checkName(entry{name: t.Records, value: v})
+			}
+		}},
 	}
 }
 
 func retryFields() []field[target] {
 	return []field[target]{
+		{"profile", (*reader).profile},
+		{"hedge_after", func(r *reader, v value, t *target) { t.Hedge.After = r.duration(v) }},
+		{"first_byte_timeout", func(r *reader, v value, t *target) { t.FirstByteTimeout = r.duration(v) }},
+		{"body_idle_timeout", func(r *reader, v value, t *target) { t.BodyIdleTimeout = r.duration(v) }},
+		{"resume", func(r *reader, v value, t *target) { t.Resume = r.boolean(v) }},
 		{"max_attempts", func(r *reader, v value, t *target) { t.MaxAttempts = int(r.number(v, 1, maxAttempts)) }},
 		{"attempt_timeout", func(r *reader, v value, t *target) { t.AttemptTimeout = r.duration(v) }},
 		{"max_retry_after", func(r *reader, v value, t *target) { t.MaxRetryAfter = r.duration(v) }},
@@ -74,6 +85,19 @@ func (r *reader) checkTarget(at value, part retryclient.Target) {
 		r.fail(at, fmt.Sprintf("the target has a backoff_max (%v) below backoff_base (%v)", part.Backoff.Max, part.Backoff.Base), "raise backoff_max or lower backoff_base")
 	default:
 		r.fail(at, "the target has "+invalid.Problem, invalid.Mend)
+	}
+}
+
+func (r *reader) profile(v value, t *target) {
+	switch name, ok := r.text(v, "interactive or bulk"); strings.ToLower(name) {
+	case "interactive":
+		t.Profile = retry.Interactive
+	case "bulk":
+		t.Profile = retry.Bulk
+	default:
+		if ok {
+			r.fail(v, fmt.Sprintf("a target cannot have the profile %q", name), "write interactive or bulk, or leave it out for the client's own")
+		}
 	}
 }
 

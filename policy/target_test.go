@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/retryclient"
+	"github.com/weir/weir/retryclient/retry"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memstore"
 )
@@ -167,5 +168,15 @@ func TestRulesAndPlansLeaveNoNamesInTheStore(t *testing.T) {
 	g.reload(rules("/b: {limits: 1/s, concurrency: 1}") + plans)
 	if len(fleet.names) != 1 || !fleet.names["api"] {
 		t.Errorf("got the names %v, want the Policy's alone", fleet.names)
+	}
+}
+
+func TestTargetNamesAProfileAndTheSettingsForStreams(t *testing.T) {
+	c := newCaller(t, targets("a: {records: eu, retry: {profile: Bulk, hedge_after: 50ms, first_byte_timeout: 2s, body_idle_timeout: 3s, resume: true}}"))
+	c.reloadBroken(targets("a: {retry: {profile: standard}}"))
+	got := c.client.Targets()[0]
+	if got.Records != "eu" || got.Profile != retry.Bulk || got.Hedge.After != 50*time.Millisecond ||
+		got.FirstByteTimeout != 2*time.Second || got.BodyIdleTimeout != 3*time.Second || !got.Resume {
+		t.Errorf("got %+v, want the first file's settings", got)
 	}
 }

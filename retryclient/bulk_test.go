@@ -251,3 +251,12 @@ func TestAHostThatIsDownIsPassedOverForItsFallback(t *testing.T) {
 		}
 	})
 }
+
+func TestATargetCanHaveAProfileOfItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, targets := play(reply(500)), pair()
+		targets[1].Profile = retry.Bulk
+		get(t.Context(), newClient(t, s, retryclient.Config{Targets: targets}))
+		want(t, "attempts", s.count(), 4+20)
+	})
+}

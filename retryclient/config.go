@@ -20,7 +20,9 @@ import (
 type Config struct {
 	// Transport sends each attempt, to any host, unless its target has its own. So
 	// one provider's signer belongs in Target.Transport. Neither should retry by
-	// itself. Nil means http.DefaultTransport.
+	// itself. After a timeout on a silent HTTP/2 connection, the second attempt gets a
+	// new one; the third, if the connection carries other requests or Transport has no
+	// CloseIdleConnections. Nil means http.DefaultTransport.
 	Transport http.RoundTripper
 
 	// Profile gives each unset limit its value. Zero means retry.Standard.
@@ -55,7 +57,9 @@ type Config struct {
 	// MaxRetryAfter is the longest wait that a server may ask for. A response that
 	// asks for more comes back at once. Zero means the profile's: 60 s for Standard.
 	MaxRetryAfter time.Duration
-	// Backoff is the wait between attempts. Zero means the profile's.
+	// Backoff is the wait between attempts, unless the server asks for more. To that,
+	// jitter adds up to a tenth, at most a second and never past the deadline. Zero
+	// means the profile's.
 	Backoff retry.Backoff
 	// Budget bounds the retries to each host. Zero means 10% of recent requests,
 	// plus a small reserve.
@@ -89,7 +93,8 @@ type Config struct {
 	// account, going by their credentials. X-RateLimit-Resource divides them further.
 	PaceKey func(*http.Request) string
 	// Limiter is asked before each attempt, with the target's name or else the
-	// host as the key. Nil means none.
+	// host as the key. It comes after pacing and slots, which a request keeps while it
+	// waits here. An attempt that reaches no server is refunded. Nil means none.
 	Limiter *ratelimit.Limiter
 	// MaxConcurrent caps this Transport's requests to one host. A request keeps
 	// its slot until its response's body is closed or read to the end. Zero means no cap.
@@ -103,7 +108,8 @@ type Config struct {
 	// MaxWait bounds how long an attempt is held for quota and slots. Zero means
 	// 5 minutes, or 2 hours for retry.Bulk.
 	MaxWait time.Duration
-	// Breakers is asked before each attempt, by the target's name or else the host.
+	// Breakers is asked before each attempt, by the target's name or else the host. The
+	// caller's deadline is no failure, so keep AttemptTimeout below it if hangs should count.
 	// Nil means none.
 	Breakers *breaker.Set
 

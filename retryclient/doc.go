@@ -21,6 +21,12 @@
 // there is none, or it would hide that another attempt may have been processed,
 // it gets an [*Error], which says so and wraps the last error.
 //
+// # Slow calls, streams and bulk jobs
+//
+// [Hedge] races a second attempt against a slow one. FirstByteTimeout, BodyIdleTimeout
+// and Resume look after a response's body. The [retry.Bulk] profile finds the pace that
+// a host will take, and would rather wait than fail.
+//
 // # Protecting the other side
 //
 // Each of these is off until its field of [Config] is set. Pace learns the quota

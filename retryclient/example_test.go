@@ -85,6 +85,42 @@ func ExampleWithOptions() {
 	// Output: 200 /search
 }
 
+// A bearer signs each attempt with a token.
+type bearer string
+
+func (token bearer) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Set("Authorization", "Bearer "+string(token))
+	return http.DefaultTransport.RoundTrip(req)
+}
+
+func ExampleHedge() {
+	server := flakyServer(0)
+	defer server.Close()
+	client, err := retryclient.New(retryclient.Config{
+		Hedge:            retryclient.Hedge{After: 50 * time.Millisecond},
+		FirstByteTimeout: 10 * time.Second,
+		BodyIdleTimeout:  30 * time.Second,
+		Resume:           true,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	show(client.Get(server.URL + "/report"))
+	// Output: 200 /report
+}
+
+func ExampleConfig_bulk() {
+	server := flakyServer(4)
+	defer server.Close()
+	client, err := retryclient.New(retryclient.Config{Profile: retry.Bulk})
+	if err != nil {
+		log.Fatal(err)
+	}
+	show(client.Get(server.URL + "/prices"))
+	// Output: 200 /prices
+}
+
 func ExampleTarget() {
 	east, west := flakyServer(99), flakyServer(0)
 	defer east.Close()
@@ -97,11 +133,8 @@ func ExampleTarget() {
 	client, err := retryclient.New(retryclient.Config{
 		Breakers: breakers,
 		Targets: []retryclient.Target{
-			{Name: "east", URL: east.URL + "/v1", MaxAttempts: 2, Fallbacks: []string{"west"}},
-			{Name: "west", URL: west.URL + "/api/v1", Rewrite: func(out, _ *http.Request) error {
-				out.Header.Set("Authorization", "Bearer west-key")
-				return nil
-			}},
+			{Name: "east", URL: east.URL + "/v1", Transport: bearer("east-key"), Fallbacks: []string{"west"}},
+			{Name: "west", URL: west.URL + "/api/v1", Transport: bearer("west-key")},
 		},
 	})
 	if err != nil {
@@ -145,7 +178,8 @@ func ExampleConfig_fromRetryableHTTP() {
 	defer server.Close()
 	client, err := retryclient.New(retryclient.Config{
 		MaxAttempts: 5,
-		Backoff:     retry.Backoff{Base: time.Second, Max: 30 * time.Second},
+		Backoff:     retry.Backoff{Base: time.Second, Max: 30 * time.Second, NoJitter: true},
+		Budget:      retry.Budget{Off: true},
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -22,7 +22,8 @@ import (
 // credentials behind. Those are the URL's user; headers whose name contains auth,
 // key, token, secret, cookie, session, signature, credential, passw or jwt, but
 // for Idempotency-Key; query parameters such as key, token, sig, api_key and
-// access_token; and whatever Config.Credentials names.
+// access_token; whatever Config.Credentials names; and Referer. If key or token
+// means something else, put it back in Rewrite.
 type Target struct {
 	// Name is required, and unique.
 	Name string

@@ -45,7 +45,8 @@ func NewTransport(cfg Config) (*Transport, error) {
 }
 
 // RoundTrip sends req as often as the rules allow. When it gives up it returns
-// the last response, with its body unread, or else an [*Error].
+// the last response, with its body unread, or else an [*Error]. A response that is
+// passed over is read, up to 256 KiB and 500 ms, so that its connection is reused.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := new(call)
 	defer c.cleanUp()

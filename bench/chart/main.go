@@ -32,7 +32,7 @@ func main() {
 		{label: "The same, with LocalFirst", titles: `^Local-first, allowed`},
 		{label: "Idempotency, first call", titles: `^A first call`},
 		{label: "Idempotency, replay", titles: `^A replay`},
-		{label: "Client, first attempt", titles: `^One caller, .*default settings`},
+		{label: "Client, a whole GET", titles: `^A whole GET on loopback, one caller`},
 	}
 	rows, err := readRows(os.Stdin)
 	if err != nil {

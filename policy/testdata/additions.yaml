@@ -21,3 +21,9 @@ rules:
       - {key: "header:X-User", limits: 60/min}
   POST /v1/export: {concurrency: 1}
   POST /v1/search: {cost: 10}
+
+targets:
+  models:
+    url: https://models.example.com/v1
+    records: eu
+    retry: {profile: bulk, hedge_after: 50ms, first_byte_timeout: 10s, body_idle_timeout: 30s, resume: true}
