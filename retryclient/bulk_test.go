@@ -23,9 +23,6 @@ type capacity struct {
 	admit func(at time.Duration, running int) bool
 	// least is the time before which it cannot have admitted a whole job.
 	least func(work time.Duration) time.Duration
-	// harsh says that room which is not used at once is lost, which costs more where
-	// calls differ in length.
-	harsh bool
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
@@ -38,7 +35,7 @@ func bucket(rate, burst float64) capacity {
 		}
 		tokens--
 		return true
-	}, func(time.Duration) time.Duration { return seconds((jobCalls - burst) / rate) }, burst == 1}
+	}, func(time.Duration) time.Duration { return seconds((jobCalls - burst) / rate) }}
 }
 
 func windows(count int, period time.Duration) func(time.Duration) time.Duration {
@@ -50,7 +47,7 @@ func fixedWindow(count int, period time.Duration) capacity {
 	return capacity{fmt.Sprintf("%d in each %v", count, period), func(at time.Duration, _ int) bool {
 		used[at/period]++
 		return used[at/period] <= count
-	}, windows(count, period), false}
+	}, windows(count, period)}
 }
 
 func slidingLog(count int, period time.Duration) capacity {
@@ -61,12 +58,12 @@ func slidingLog(count int, period time.Duration) capacity {
 		}
 		log = append(log, at)
 		return true
-	}, windows(count, period), true}
+	}, windows(count, period)}
 }
 
 func workers(n int) capacity {
 	return capacity{fmt.Sprint(n, " workers"), func(_ time.Duration, running int) bool { return running < n },
-		func(work time.Duration) time.Duration { return work / time.Duration(n) }, false}
+		func(work time.Duration) time.Duration { return work / time.Duration(n) }}
 }
 
 // A bareServer refuses with a bare status, after the round trip alone.
@@ -144,13 +141,9 @@ func TestBulkFindsWhatAHostWillTake(t *testing.T) {
 				s.start, s.random = time.Now(), rand.New(rand.NewPCG(1, 2))
 				want(t, "lost", runJob(t, newClient(t, s, retryclient.Config{Profile: retry.Bulk}), jobWorkers, jobCalls), 0)
 				least := max(s.least(s.work), (s.work+jobCalls*s.trip)/jobWorkers)
-				most := 1.25
-				if s.harsh && s.varies {
-					most = 1.6
-				}
 				slowness, refused := float64(time.Since(s.start))/float64(least), float64(s.refused)/float64(s.tried)
-				if t.Logf("took %.2f times the least, with %.1f%% refused", slowness, 100*refused); slowness > most || refused >= 0.1 {
-					t.Errorf("want at most %v times, and under 10%%", most)
+				if t.Logf("took %.2f times the least, with %.1f%% refused", slowness, 100*refused); slowness > 1.25 || refused >= 0.1 {
+					t.Error("want at most 1.25 times, and under 10%")
 				}
 			})
 		}
@@ -259,4 +252,16 @@ func TestATargetCanHaveAProfileOfItsOwn(t *testing.T) {
 		get(t.Context(), newClient(t, s, retryclient.Config{Targets: targets}))
 		want(t, "attempts", s.count(), 4+20)
 	})
+}
+
+func TestBulkThatStartsInAnOutageIsSoonUpToSpeed(t *testing.T) {
+	for _, outage := range []time.Duration{3 * second, 5 * time.Minute} {
+		virtual(t, outage.String(), func(t *testing.T) {
+			s := away(-1, outage, reply(503))
+			want(t, "lost", runJob(t, newClient(t, s, retryclient.Config{Profile: retry.Bulk}), jobWorkers, jobCalls), 0)
+			if took := time.Since(s.start); took > outage*6/5+10*second {
+				t.Errorf("took %v", took)
+			}
+		})
+	}
 }

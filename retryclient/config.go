@@ -83,11 +83,12 @@ type Config struct {
 	// Pace holds requests back when responses say that the quota is spent, counting
 	// those in flight, and while a host is down. retry.Bulk implies it.
 	//
-	// At first, and after each reset, one request goes ahead and the rest wait up to 2 s
-	// for its answer. A quota that looks like a bucket or a sliding window is used as it
-	// refills; a wrong guess costs a 429. Resets in whole seconds can waste up to 2 s a
-	// cycle, so for a known limit per second use a Limiter. A hold of over 90 s is
-	// checked with one request, and then at doubling intervals of up to 30 minutes.
+	// After each reset one request goes ahead, and the rest wait up to 2 s for its answer.
+	// So it is at first too, except under retry.Bulk. A quota that looks like a bucket or
+	// a sliding window is used as it refills; a wrong guess costs a 429. Resets in whole
+	// seconds can waste up to 2 s a cycle, so for a known limit per second use a Limiter.
+	// A hold of over 90 s is checked with one request, and then at doubling intervals of
+	// up to 30 minutes. A response with an Age above zero teaches nothing.
 	Pace bool
 	// PaceKey says which requests to one host share a quota. Nil means those of one
 	// account, going by their credentials. X-RateLimit-Resource divides them further.

@@ -23,15 +23,20 @@ func (a *attempt) takeTurn(ctx context.Context, wait bool) *refusal {
 		Account: a.paceKey(), Route: routeOf(a.out.URL.Path), Cost: cmp.Or(a.options.Cost, 1),
 		Patient: a.rules.Patient, Wait: wait, MaxWaiters: a.target.maxWaiters,
 	})
-	switch a.permits.turn = turn; {
-	case no == nil:
+	if a.permits.turn = turn; no == nil {
 		return nil
-	case no.Full:
-		return &refusal{reason: ReasonFull, err: ErrNoSlot, retryAfter: no.RetryAfter, final: true}
-	case wait:
-		return &refusal{reason: ReasonNoQuota, err: fmt.Errorf("%w: %w", ErrNoQuota, ratelimit.ErrDeadline), retryAfter: no.RetryAfter}
 	}
-	return &refusal{reason: ReasonNoQuota, err: ErrNoQuota, retryAfter: no.RetryAfter}
+	r := &refusal{reason: ReasonNoQuota, err: ErrNoQuota, retryAfter: no.RetryAfter}
+	switch {
+	case no.Full:
+		r.reason, r.err, r.final = ReasonFull, ErrNoSlot, true
+	case wait:
+		r.err = fmt.Errorf("%w: %w", ErrNoQuota, ratelimit.ErrDeadline)
+	}
+	if no.Down {
+		r.err = fmt.Errorf("the host keeps failing, and only probes go to it: %w", r.err)
+	}
+	return r
 }
 
 // paceKey is a digest of the host and the account.

@@ -95,6 +95,9 @@ func (d *download) Read(p []byte) (n int, err error) {
 			d.err = d.resume(err)
 		}
 	}
+	if d.err != nil {
+		d.cancel()
+	}
 	return n, d.err
 }
 
@@ -147,7 +150,7 @@ func (d *download) fetchRest() (io.ReadCloser, error) {
 	case v.etag != d.version.etag || v.etag == "" && v.modified != d.version.modified || v.encoding != d.version.encoding ||
 		d.span.total >= 0 && got.total >= 0 && got.total != d.span.total:
 		return nil, errors.New("the rest is of another version or encoding")
-	case !ok || got.next != d.span.next || d.span.end >= 0 && got.end > d.span.end:
+	case !ok || got.next != d.span.next || got.end > cmp.Or(max(d.span.end, 0), got.total):
 		return nil, errors.New("the server sent another range")
 	}
 	if d.span.end < 0 {

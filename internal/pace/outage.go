@@ -14,11 +14,11 @@ type outage struct {
 func (o *outage) down() bool { return o.streak >= downAfter }
 
 // take notes that a request goes. The pause between probes soon grows to a second, and
-// then stays a sixth of the outage, so that little time is lost once that is over.
+// then stays a fifth of the outage, so that little time is lost once that is over.
 func (o *outage) take(now time.Time) {
 	if o.down() {
 		lasted := now.Sub(o.since)
-		o.probeAt = now.Add(min(max(lasted/2, 40*time.Millisecond), max(lasted/6, time.Second), 30*time.Second))
+		o.probeAt = now.Add(min(max(lasted/2, 40*time.Millisecond), max(lasted/5, time.Second), 30*time.Second))
 	}
 }
 

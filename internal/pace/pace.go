@@ -70,6 +70,8 @@ type Result struct {
 type Refusal struct {
 	// Full says that too many are waiting. Otherwise room would not come in time.
 	Full bool
+	// Down says that the server keeps failing.
+	Down bool
 	// RetryAfter is the soonest that there can be room, or zero if that is not known.
 	RetryAfter time.Duration
 }
@@ -133,10 +135,11 @@ func (s *Set) find(account uint64, patient bool, routes [2]uint64, named string)
 	key := pacerKey{account, resource, patient}
 	p, ok := s.pacers.Get(key, now)
 	if !ok {
-		// Until the first answer, a quota that is due makes one request scout ahead.
-		p = &pacer{key: key, quotas: []*quota{{patience: scoutPatience}}, trust: leastTrust, checked: now, held: map[*waitq.Waiter[*Turn]]struct{}{}}
+		p = &pacer{key: key, trust: leastTrust, checked: now, held: map[*waitq.Waiter[*Turn]]struct{}{}}
 		if patient {
-			p.throttle = new(throttle)
+			p.throttle = &throttle{before: assumedRate}
+		} else { // until the first answer, a quota that is due makes one request scout ahead
+			p.quotas = []*quota{{patience: scoutPatience}}
 		}
 		s.pacers.Set(key, p, now)
 	}

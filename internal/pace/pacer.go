@@ -66,8 +66,8 @@ func (p *pacer) acquire(ctx context.Context, t *Turn, r Request) *Refusal {
 	}
 	t.retryAfter = max(soonest.Sub(now), 0)
 	if !r.Wait || p.tooLate(t, soonest) {
-		p.mu.Unlock()
-		return &Refusal{RetryAfter: t.retryAfter}
+		defer p.mu.Unlock()
+		return &Refusal{RetryAfter: t.retryAfter, Down: p.outage.down()}
 	}
 	w, err := p.queue.Push(0, t)
 	if err != nil {
@@ -90,7 +90,7 @@ func (p *pacer) acquire(ctx context.Context, t *Turn, r Request) *Refusal {
 	if !errors.Is(err, errTooLate) {
 		t.retryAfter = 0
 	}
-	return &Refusal{RetryAfter: t.retryAfter}
+	return &Refusal{RetryAfter: t.retryAfter, Down: p.outage.down()}
 }
 
 // tooLate reports whether t should not wait, given the soonest that there can be room.

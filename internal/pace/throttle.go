@@ -58,6 +58,8 @@ func (e *episode) accepted() int { return max(e.until.number-e.since.number-e.re
 const (
 	cut = 0.08
 	run = 24.0
+	// A rate below this must be shown by several episodes, since one may be an outage.
+	assumedRate = 12
 )
 
 // readyAt returns when the next request may go.
@@ -133,9 +135,12 @@ func (th *throttle) refuse(f *flight, now time.Time) {
 	e := &th.episode
 	if th.episodes == 0 || f.number > e.until.number+1 && f.at.After(e.until.at) {
 		if th.episodes > 1 { // the first shows the limiter's burst, and not its rate
-			th.before, th.length = e.rate, th.usualLength()
+			th.before, th.length = max(e.rate, min(th.before, assumedRate)/3), th.usualLength()
 			th.reach = 0.85 * min(max(th.reach, float64(e.accepted())), 5*run)
 			th.background.note(e)
+		}
+		if th.episodes == 1 && e.accepted() > run { // that was no outage from the start
+			th.before = min(th.before, 2*e.rate)
 		}
 		*e = episode{since: e.until, until: th.last}
 		th.refusedLevels[th.episodes%len(th.refusedLevels)] = f.level
