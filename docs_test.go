@@ -90,7 +90,7 @@ func TestLinksAndTestsThatTheDocsNameExist(t *testing.T) {
 func TestTableOfErrorCodesHasEachCodeAndNoOther(t *testing.T) {
 	var sent, listed []string
 	for name, text := range filesEndingIn(t, ".go") {
-		if regexp.MustCompile(`^(middleware/[^/]*|policy/serve.go|internal/(admit|refusal|recorder|fingerprint)/.*)$`).MatchString(name) && !strings.HasSuffix(name, "_test.go") {
+		if regexp.MustCompile(`^(middleware/[^/]*|policy/[^/]*|internal/(admit|refusal|recorder|fingerprint)/.*)$`).MatchString(name) && !strings.HasSuffix(name, "_test.go") {
 			for _, m := range regexp.MustCompile(`(?:\bCode: +|\.Code(?:, [\w.]+)* = |const code\w+ = |\.refusal\(w, [\w.]+, )"(\w+)"`).FindAllStringSubmatch(text, -1) {
 				sent = append(sent, m[1])
 			}
