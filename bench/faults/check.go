@@ -50,7 +50,7 @@ func count(seen []sighting, ledger map[int][]entry) tally {
 		add(&t.unknown, s.unknown && len(s.receipts) == 0)
 		add(&t.unknownMade, s.unknown && len(s.receipts) == 0 && len(runs) > 0)
 		add(&t.paidThenLost, s.unknown && len(s.receipts) > 0)
-		add(&t.other, s.other || !s.unknown && len(s.receipts) == 0)
+		add(&t.other, s.other != "" || !s.unknown && len(s.receipts) == 0)
 		add(&t.compared, len(s.receipts) > 1)
 		add(&t.differing, slices.ContainsFunc(s.receipts, func(r receipt) bool { return r != s.receipts[0] }))
 		add(&t.notInLedger, slices.ContainsFunc(s.receipts, func(r receipt) bool {

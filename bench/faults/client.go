@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,7 +30,7 @@ type sighting struct {
 	sends    int // calls to retryclient
 	receipts []receipt
 	unknown  bool
-	other    bool
+	other    string // any other last answer
 }
 
 type traffic struct{ attempts, failed, limited, unavailable, replays atomic.Int64 }
@@ -97,7 +98,7 @@ func (s *sighting) pay(ctx context.Context, client *http.Client, url string, pay
 	for {
 		r, err := http.NewRequestWithContext(ctx, http.MethodPost, url+"/payments", strings.NewReader(fmt.Sprintf(`{"payment":%d}`, payment)))
 		if err != nil {
-			s.other = true
+			s.other = err.Error()
 			return ""
 		}
 		r.Header.Set("Account", "acct_1")
@@ -106,8 +107,13 @@ func (s *sighting) pay(ctx context.Context, client *http.Client, url string, pay
 		}
 		s.sends++
 		reply, err := client.Do(r)
-		if err != nil {
-			s.other = true
+		if e, ok := errors.AsType[*retryclient.Error](err); ok && e.Response != nil {
+			reply = e.Response // a failure that followed a lost response
+		} else if ok && e.MaybeProcessed && ctx.Err() == nil { // the same, with a body that broke off
+			key = e.IdempotencyKey
+			continue
+		} else if err != nil {
+			s.other = err.Error()
 			return ""
 		}
 		key = reply.Request.Header.Get("Idempotency-Key")
@@ -121,7 +127,7 @@ func (s *sighting) pay(ctx context.Context, client *http.Client, url string, pay
 		case reply.StatusCode == http.StatusInternalServerError && strings.Contains(string(body), `"idempotency_outcome_unknown"`):
 			s.unknown = true
 		default:
-			s.other = true
+			s.other = fmt.Sprintf("%d %v %s", reply.StatusCode, reply.Header, body)
 		}
 		return key
 	}

@@ -57,7 +57,7 @@ func TestEachCheckCanFail(t *testing.T) {
 		{checkTransaction, sighting{unknown: true}, []entry{first}, "none was reported as unknown"},
 		{checkTransaction, paid(first), []entry{first}, "a fault struck between a payment's row and its commit"},
 		{checkAtMostOnce, sighting{unknown: true}, []entry{first, second}, "no payment was made twice"},
-		{checkAtMostOnce, sighting{other: true}, nil, "each was either made and answered 201, or reported as unknown"},
+		{checkAtMostOnce, sighting{other: "400"}, nil, "each was either made and answered 201, or reported as unknown"},
 		{checkTakeover, paid(first), []entry{first, again}, "a second run happened only with a higher attempt number"},
 		{checkTakeover, sighting{unknown: true}, nil, "every payment was made, and answered 201"},
 		{checkControl, paid(first), []entry{first}, "without the wrapper, the check for exactly once fails"},

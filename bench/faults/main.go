@@ -16,6 +16,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -95,6 +96,9 @@ func (s scenario) run(ctx context.Context, o options, out io.Writer) error {
 	fmt.Fprintf(out, "  HTTP:    %v\n  store:   %v\n", f.front, f.back)
 	fmt.Fprintf(out, "  crashes: %d kills, %d freezes, %d store restarts\n", f.crashes[kill], f.crashes[freeze], f.crashes[restartStore])
 	fmt.Fprintf(out, "  clients: %v\n  ledger:  %v\n", traffic, t)
+	if i := slices.IndexFunc(seen, func(s sighting) bool { return s.other != "" }); i >= 0 {
+		fmt.Fprintf(out, "  the first other answer: %s\n", seen[i].other)
+	}
 
 	var errs []error
 	for _, found := range append(s.check(t), finding{"the network lost responses, and the limit refused requests",
