@@ -28,8 +28,8 @@ type Config struct {
 	// TTL is how long a record is kept after its last attempt ends. Zero means 24 h.
 	TTL time.Duration
 
-	// Lease is how long a claim outlasts a holder that has died. It is renewed
-	// while the work runs, so it does not bound the work. Zero means 15 s.
+	// Lease is how long a claim outlasts a holder that has died. It is renewed each
+	// third of its length, so it does not bound the work. Zero means 15 s.
 	Lease time.Duration
 
 	// MaxRun bounds the work: its context then ends, and its lease is no longer
@@ -37,7 +37,8 @@ type Config struct {
 	MaxRun time.Duration
 
 	// MaxWait is how long a duplicate waits for work that is running. Zero means
-	// 10 s, and a negative value that it does not wait.
+	// 10 s, and a negative value that it does not wait. Keep it below an HTTP
+	// server's WriteTimeout.
 	MaxWait time.Duration
 
 	// MaxWaiters bounds the duplicates that wait in this runner. One key may take

@@ -1,7 +1,7 @@
 // Package idempotency runs work once for each key, however often it is asked for.
 //
-// For an HTTP API, give a [Runner] to middleware.Idempotency. For a queue
-// consumer, a webhook or a job, call [Runner.Do].
+// For an HTTP API or a webhook, give a [Runner] to middleware.Idempotency. For a
+// queue consumer or a job, call [Runner.Do].
 //
 // # Keys
 //
@@ -28,12 +28,16 @@
 //     until the TTL or until an operator calls [Runner.Forget].
 //
 // Work that knows it did nothing returns [ErrRefused], which undoes the attempt
-// in both modes.
+// in both modes. It undoes only its own: after a failure and then a refusal, the
+// key still has its fingerprint, and the next run is attempt 2.
+//
+// Work that writes in the record's own transaction, as with pgstore's Tx, has no
+// such doubt: its writes and its result commit together, or not at all.
 //
 // If the store fails before the claim, the work does not run. If it fails after
 // the work, the caller still gets the result, and the runner holds the claim and
 // tries to save in the background. [Runner.Shutdown] waits for those saves.
 //
-// All this holds while the store keeps its data. A record that is evicted, or
-// lost in a failover, lets its key run again.
+// All this holds while the store keeps its data. One that is set up to lose records
+// needs Config.RecordsMayBeLost, and a loss that it detects sets Attempt.MayHaveRun.
 package idempotency

@@ -45,7 +45,7 @@ type IdempotencyConfig struct {
 	// are, apart from the boundary of a multipart body.
 	Fingerprint FingerprintFunc
 
-	// AnyPayload takes every request with a key's scope and key for its duplicate,
+	// AnyPayload takes requests with the same scope and key for duplicates,
 	// whatever the method, path, query and body. It cannot be set with Fingerprint.
 	AnyPayload bool
 
@@ -57,7 +57,8 @@ type IdempotencyConfig struct {
 	MaxRequestBytes int64
 
 	// MaxResponseBytes bounds the body of a response that is kept. A larger one
-	// reaches its first client, and duplicates get 410. Zero means 1 MiB.
+	// reaches its first client, and duplicates get 410; in the record's transaction
+	// it gives 500, and nothing is committed. Zero means 1 MiB.
 	MaxResponseBytes int64
 
 	// ReplayCookies keeps and replays Set-Cookie. False leaves it out of the record.
@@ -84,7 +85,8 @@ type IdempotencyConfig struct {
 // It may read r.Body, up to MaxRequestBytes, and the handler still sees all of it.
 // One that does not, as when it returns a digest from a header, lets an upload
 // of any size stream to the handler. To refuse the request with a status of its
-// own, it returns an [*Error].
+// own, it returns an [*Error]. If a streamed upload breaks off and the handler
+// answers 4xx, that counts as a refusal.
 type FingerprintFunc func(r *http.Request) ([]byte, error)
 
 // FingerprintJSON is a [FingerprintFunc] for clients that encode their JSON anew
@@ -158,7 +160,10 @@ func grpcFailed(header http.Header) bool {
 //
 // A client that hangs up does not cancel the handler, so its retry gets the whole
 // response. The response is held back until its record is saved; if the handler
-// flushes, only its end is. idempotency.AttemptFrom works on the handler's context.
+// flushes, only its end is. Once the handler has begun the record's transaction,
+// nothing is sent before the commit: a flush or a 1xx does nothing, and a hijack or
+// a response too large to keep is an error. idempotency.AttemptFrom works on the
+// handler's context, which has the server's deadline and not a client's shorter one.
 //
 // Put it inside authentication, rate limits, deadlines and compression, so that
 // those apply to replays too. It panics if runner is nil or cfg is invalid.
