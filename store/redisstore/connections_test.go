@@ -74,7 +74,7 @@ func TestConnectionsToAMasterThatHasBecomeAReplicaCostOneCallBetweenThem(t *test
 	proxy := redistest.NewProxy(t, old.Addr)
 	s := storeWithFullPools(t, &redis.Options{Addr: proxy.Addr})
 	host, port, _ := net.SplitHostPort(promoted.Addr)
-	if err := old.Client(t).SlaveOf(t.Context(), host, port).Err(); err != nil {
+	if err := old.Client(t).ReplicaOf(t.Context(), host, port).Err(); err != nil {
 		t.Fatal(err)
 	}
 	proxy.Retarget(promoted.Addr)
@@ -193,7 +193,7 @@ func TestWhatPassedWhileRedisRefusedWritesIsPaidBack(t *testing.T) {
 
 			l := quotaOn(t, openLimitStore(t, server.Client(t), redisstore.Config{}), "api", 100)
 			for range 30 {
-if d, err := l.Allow(ctx, "key"); err != nil || !d.Allowed || !d.Degraded {
+				if d, err := l.Allow(ctx, "key"); err != nil || !d.Allowed || !d.Degraded {
 					t.Fatalf("got %v, %v; want the outage policy to admit it", d, err)
 				}
 			}
@@ -201,7 +201,7 @@ if d, err := l.Allow(ctx, "key"); err != nil || !d.Allowed || !d.Degraded {
 				t.Fatal(err)
 			}
 			other := quotaOn(t, openLimitStore(t, server.Client(t), redisstore.Config{}), "api", 100)
-eventually(t, "another replica sees the 30 charged", func() bool { d, _ := other.Peek(ctx, "key"); return !d.Degraded && d.Remaining == 70 })
+			eventually(t, "another replica sees the 30 charged", func() bool { d, _ := other.Peek(ctx, "key"); return !d.Degraded && d.Remaining == 70 })
 		})
 	}
 }

@@ -98,7 +98,7 @@ func (c *Cluster) AddReplica(tb testing.TB) (promote func()) {
 	await(tb, "the replica to meet its master", func() bool { return admin.ClusterReplicate(ctx, c.ids[0]).Err() == nil })
 	await(tb, "the replica to catch up", func() bool { return strings.Contains(admin.Info(ctx, "replication").Val(), "master_link_status:up") })
 	for _, master := range c.admins {
-		await(tb, "the masters to know the replica", func() bool { return len(master.ClusterSlaves(ctx, c.ids[0]).Val()) == 1 })
+		await(tb, "the masters to know the replica", func() bool { return len(master.ClusterReplicas(ctx, c.ids[0]).Val()) == 1 })
 	}
 	return func() {
 		if err := admin.Do(ctx, "cluster", "failover", "takeover").Err(); err != nil {
@@ -106,7 +106,9 @@ func (c *Cluster) AddReplica(tb testing.TB) (promote func()) {
 		}
 		for _, master := range c.admins[1:] {
 			await(tb, "the promotion", func() bool {
-				return slices.ContainsFunc(master.ClusterSlots(ctx).Val(), func(r redis.ClusterSlot) bool { return r.Nodes[0].Addr == s.Addr })
+				return slices.ContainsFunc(strings.Split(master.ClusterNodes(ctx).Val(), "\n"), func(node string) bool {
+					return strings.Contains(node, " "+s.Addr+"@") && strings.Contains(node, " 0-") // it has the first slots
+				})
 			})
 		}
 	}
