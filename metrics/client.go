@@ -11,9 +11,10 @@ import (
 )
 
 type clientMetrics struct {
-	names                                            *table[string, string]
-	attempts, retries, stops, failOvers, lastResorts Family[Counter]
-	latency, held                                    Family[Histogram]
+	names           *table[string, string]
+	attempts, stops Family[Counter]
+	steps           map[retryclient.Kind]Family[Counter] // those with no label but the target
+	latency, held   Family[Histogram]
 
 	breakers Family[Gauge]
 	changes  Family[Counter]
@@ -22,14 +23,19 @@ type clientMetrics struct {
 func (m *Observer) initClient() {
 	c := &m.client
 	c.attempts = m.counter("weir_client_attempts_total", "Attempts that retryclient made, by their result.", "target", "result")
-	c.retries = m.counter("weir_client_retries_total", "Retries that retryclient began to wait for.", "target")
 	c.stops = m.counter("weir_client_stops_total", "Calls that gave up on a target, or skipped it.", "target", "reason")
-	c.failOvers = m.counter("weir_client_failovers_total", "Calls that moved on to this target.", "target")
-	c.lastResorts = m.counter("weir_client_last_resorts_total", "Calls that LastResort answered.", "target")
+	c.steps = map[retryclient.Kind]Family[Counter]{
+		retryclient.KindRetry:      m.counter("weir_client_retries_total", "Retries that retryclient began to wait for.", "target"),
+		retryclient.KindHedge:      m.counter("weir_client_hedges_total", "Second attempts that started beside a slow one.", "target"),
+		retryclient.KindBrokenBody: m.counter("weir_client_broken_bodies_total", "Response bodies that ended in an error.", "target"),
+		retryclient.KindResume:     m.counter("weir_client_resumes_total", "Requests for the rest of a broken body.", "target"),
+		retryclient.KindFailOver:   m.counter("weir_client_failovers_total", "Calls that moved on to this target.", "target"),
+		retryclient.KindLastResort: m.counter("weir_client_last_resorts_total", "Calls that LastResort answered.", "target"),
+	}
 	c.latency = m.histogram("weir_client_attempt_duration_seconds", "Time that attempts took, up to the response's headers.", waitBuckets(), "target")
 	c.held = m.histogram("weir_client_hold_seconds", "Time that attempts were held for quota or a slot, of those that were.", waitBuckets(), "target")
 	c.names = byName(func(name string) string {
-		c.retries.With(name)
+		c.steps[retryclient.KindRetry].With(name)
 		c.stops.With(name, retryclient.ReasonBudgetSpent.String())
 		return name
 	})
@@ -56,16 +62,14 @@ func (m *Observer) ObserveClient(_ context.Context, e retryclient.Event) {
 	case retryclient.KindAttempt:
 		c.attempts.With(target, resultOf(e.Status)).Inc()
 		c.latency.With(target).Observe(e.Duration.Seconds())
-	case retryclient.KindRetry:
-		c.retries.With(target).Inc()
 	case retryclient.KindHold:
 		c.held.With(target).Observe(e.Duration.Seconds())
 	case retryclient.KindStop:
 		c.stops.With(target, e.Reason.String()).Inc()
-	case retryclient.KindFailOver:
-		c.failOvers.With(target).Inc()
-	case retryclient.KindLastResort:
-		c.lastResorts.With(target).Inc()
+	default:
+		if steps, ok := c.steps[e.Kind]; ok {
+			steps.With(target).Inc()
+		}
 	}
 }
 
@@ -76,7 +80,7 @@ func (m *Observer) ObserveRetry(name string) retry.Hook {
 	name = c.names.get(name)
 	return func(_ context.Context, e retry.Event) {
 		if e.Reason == "" {
-			c.retries.With(name).Inc()
+			c.steps[retryclient.KindRetry].With(name).Inc()
 		} else {
 			c.stops.With(name, e.Reason.String()).Inc()
 		}

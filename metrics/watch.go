@@ -36,9 +36,9 @@ func (m *Observer) initWatched() {
 	b.WatchGauge(desc("weir_memstore_record_bytes", "Memory of idempotency records, as MaxRecordBytes counts it.", "store"),
 		each(stores, func(st memory) int64 { return st.RecordStats().Bytes }))
 	b.WatchCounter(desc("weir_memstore_dropped_keys_total", "Keys that a full store forgot before their allowance was whole.", "store"),
-		each(stores, func(st memory) int64 { return int64(st.LimitStats().Dropped) }))
+		each(stores, func(st memory) int64 { return st.LimitStats().Dropped }))
 	b.WatchCounter(desc("weir_memstore_refused_claims_total", "Idempotency claims that a full store refused.", "store"),
-		each(stores, func(st memory) int64 { return int64(st.RecordStats().Refused) }))
+		each(stores, func(st memory) int64 { return st.RecordStats().Refused }))
 
 	b.WatchGauge(desc("weir_shed_limit", "Requests that may be in flight.", "shedder"),
 		each(shedders, func(s *shed.Shedder) int64 { return int64(s.Stats().Limit) }))

@@ -10,7 +10,7 @@
 //	weir.cap          a request for a slot
 //	weir.shed         an admission or a refusal, and its wait
 //	weir.idempotency  how a keyed request ended, such as "replayed", or a loss
-//	weir.client       an attempt, retry, hold, stop or change of target
+//	weir.client       an attempt, retry, hedge, hold, broken body, stop or change of target
 //	weir.retry        a retry or a stop of package retry
 //	weir.breaker      a change of state
 //

@@ -23,7 +23,10 @@ type Client struct{ transport *retryclient.Transport }
 
 // NewClient refuses the parts of cfg that only HTTP can honour, in caller's name.
 func NewClient(caller string, cfg retryclient.Config) (*Client, error) {
-	for field, set := range map[string]bool{"Transport": cfg.Transport != nil, "Targets": len(cfg.Targets) > 0, "LastResort": cfg.LastResort != nil} {
+	for field, set := range map[string]bool{
+		"Transport": cfg.Transport != nil, "Targets": len(cfg.Targets) > 0, "LastResort": cfg.LastResort != nil,
+		"Hedge": cfg.Hedge.After != 0, // a call's attempts share its request and reply
+	} {
 		if set {
 			return nil, fmt.Errorf("%s: Config.%s is for HTTP requests only; leave it unset", caller, field)
 		}

@@ -10,7 +10,9 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -114,6 +116,23 @@ func (s statusByHost) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: s[r.URL.Host], Header: http.Header{}, Body: http.NoBody, Request: r}, nil
 }
 
+// slowThenBroken never answers its first request, gives the second body, and the third 404.
+type slowThenBroken struct {
+	requests atomic.Int32
+	body     io.Reader
+}
+
+func (s *slowThenBroken) RoundTrip(r *http.Request) (*http.Response, error) {
+	switch s.requests.Add(1) {
+	case 1:
+		<-r.Context().Done()
+		return nil, r.Context().Err()
+	case 2:
+		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Etag": {`"1"`}, "Accept-Ranges": {"bytes"}}, ContentLength: 2, Body: io.NopCloser(s.body)}, nil
+	}
+	return statusByHost{r.URL.Host: http.StatusNotFound}.RoundTrip(r)
+}
+
 func useClient(ctx context.Context, m *prom.Metrics) {
 	cfg := retryclient.Config{
 		Transport:   statusByHost{"a.test": 500, "b.test": 200, "listed.test": 429, secret + ".test": 503},
@@ -131,6 +150,12 @@ func useClient(ctx context.Context, m *prom.Metrics) {
 	for _, host := range []string{"a.test", secret + ".test"} {
 		must(must(retryclient.New(cfg)).Get("http://" + host + "/" + secret))
 	}
+
+	body := io.MultiReader(strings.NewReader("a"), iotest.ErrReader(io.ErrUnexpectedEOF))
+	_, _ = io.ReadAll(must(must(retryclient.New(retryclient.Config{
+		Targets: []retryclient.Target{{Name: "files", URL: "http://files.test"}}, Transport: &slowThenBroken{body: body},
+		Hedge: retryclient.Hedge{After: time.Second}, Resume: true, Hooks: cfg.Hooks,
+	})).Get("http://files.test/" + secret)).Body)
 
 	retrier := must(retry.New(retry.Config{MaxAttempts: 100, Hooks: []retry.Hook{m.ObserveRetry("db")}, Budget: retry.Budget{Reserve: 3}}))
 	_, _ = retry.Do(ctx, retrier, func(context.Context) (int, error) { return 0, io.EOF })
@@ -212,6 +237,9 @@ weir_client_retries_total{target="a"} 1
 weir_client_stops_total{reason="attempts_spent",target="a"} 1
 weir_client_stops_total{reason="budget_spent",target="db"} 1
 weir_client_failovers_total{target="b"} 1
+weir_client_hedges_total{target="files"} 1
+weir_client_broken_bodies_total{target="files"} 1
+weir_client_resumes_total{target="files"} 1
 weir_client_last_resorts_total{target="other"} 1
 weir_breakers{kind="target",state="open",target="a"} 1
 weir_breakers{kind="target",state="open",target="other"} 1

@@ -45,13 +45,13 @@ func (r *rig) retrying(cfg retryclient.Config) *atomic.Int32 {
 	return attempts
 }
 
-func (r *rig) wantFailure(got Outcome, attempts int, maybeProcessed bool) *retryclient.Error {
+func (r *rig) wantFailure(got Outcome, attempts int, maybeProcessed bool) retryclient.Error {
 	r.Helper()
 	e, ok := errors.AsType[*retryclient.Error](got.Err)
 	if !ok || e.Attempts != attempts || e.MaybeProcessed != maybeProcessed {
 		r.Fatalf("got %v (%#v), want %d attempts and MaybeProcessed %t", got.Err, e, attempts, maybeProcessed)
 	}
-	return e
+	return *e
 }
 
 // Refusing refuses each call for which when is true, given its number, and asks for a wait.
@@ -93,7 +93,7 @@ func clientRepeatsOnlyWhatIsSafe(r *rig) {
 			r.runs.Store(0)
 			r.pay(code, number(code))
 			r.wantRuns(1)
-			r.Call(r.Context(), Pay, number(code), key, "k")
+			r.pay(code, number(code), key, "k")
 			r.wantRuns(1 + repeated)
 			r.want(code, r.Call(safe, Pay, number(code)))
 			r.wantRuns(1 + 2*repeated)
@@ -158,7 +158,7 @@ func clientKeepsToBudgetAndBreaker(r *rig) {
 	for _, code := range []rpc.Code{rpc.NotFound, rpc.NotFound, rpc.Internal, rpc.Internal} {
 		r.pay(code, number(code))
 	}
-	if _, open := errors.AsType[*breaker.OpenError](r.wantFailure(r.pay(rpc.Unavailable, number(rpc.OK)), 0, false)); !open {
+	if _, open := errors.AsType[*breaker.OpenError](r.wantFailure(r.pay(rpc.Unavailable, number(rpc.OK)), 0, false).Err); !open {
 		r.Error("the error does not say that the breaker is open")
 	}
 	r.wantRuns(8)
@@ -188,7 +188,8 @@ func retriesDoNotMultiply(r *rig) {
 func clientRefusesHTTPSettings(r *rig) {
 	addr := r.serve(echo).ln.Addr().String()
 	for field, cfg := range map[string]retryclient.Config{
-		"Transport": {Transport: http.DefaultTransport}, "Targets": {Targets: []retryclient.Target{{Name: "a"}}}, "MaxAttempts": {MaxAttempts: -1},
+		"Transport": {Transport: http.DefaultTransport}, "Targets": {Targets: []retryclient.Target{{Name: "a"}}},
+		"Hedge": {Hedge: retryclient.Hedge{After: time.Second}}, "MaxAttempts": {MaxAttempts: -1},
 	} {
 		if _, err := r.Dial(r.T, addr, &cfg); err == nil || !strings.Contains(err.Error(), field) {
 			r.Errorf("got %v, want an error that names %s", err, field)
