@@ -87,4 +87,4 @@ linters:
         contracts:
           files: ["!$test", "**/store/*.go", "**/internal/quota/*.go"]
           list-mode: strict
-          allow: [$gostd, github.com/weir/weir/internal/quota]
+          allow: [$gostd, github.com/weir/weir/internal/quota, github.com/weir/weir/internal/mend]
