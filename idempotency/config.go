@@ -42,8 +42,9 @@ type Config struct {
 	MaxWait time.Duration
 
 	// MaxWaiters bounds the duplicates that wait in this runner. One key may take
-	// a tenth of the places, or 100 if that is more. The keys of one scope may take
-	// three quarters of those that other scopes leave. Zero means 10,000.
+	// a tenth of the places, or 100 if that is more, but of 100 or fewer only three
+	// quarters. The keys of one scope may take three quarters of those that other
+	// scopes leave. Zero means 10,000.
 	MaxWaiters int
 
 	// MaxBytesInFlight bounds the memory of calls that run or wait: their payloads,

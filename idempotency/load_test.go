@@ -173,26 +173,30 @@ func TestLargeResultDoesNotWaitForAnotherScopeToFallSilent(t *testing.T) {
 }
 
 func TestOneScopeCannotTakeEveryWaitersPlace(t *testing.T) {
-	inMemory(t, memstore.Config{}, func(f *fleet) {
-		r := f.replica(idempotency.Config{MaxWaiters: 400})
-		waiting := func(scope string, keys, each int) (n int) {
-			var answers []<-chan answer
-			for i := range keys {
-				r.hold(numbered(scope, i))
-				for range each {
-					answers = append(answers, r.start(numbered(scope, i), returns("", nil)))
+	for _, c := range []struct{ places, keys, each, alice, bob int }{
+		{400, 50, 20, 300, 50}, {100, 1, 200, 75, 19}, {100, 200, 1, 75, 19}, {8, 1, 200, 6, 2}, {2, 1, 9, 1, 1},
+	} {
+		inMemory(t, memstore.Config{}, func(f *fleet) {
+			r := f.replica(idempotency.Config{MaxWaiters: c.places})
+			waiting := func(scope string, keys, each int) (n int) {
+				var answers []<-chan answer
+				for i := range keys {
+					r.hold(numbered(scope, i))
+					for range each {
+						answers = append(answers, r.start(numbered(scope, i), returns("", nil)))
+					}
 				}
+				synctest.Wait()
+				for _, done := range answers {
+					n += 1 - len(done)
+				}
+				return n
 			}
-			synctest.Wait()
-			for _, done := range answers {
-				n += 1 - len(done)
+			if alice, bob := waiting("alice", c.keys, c.each), waiting("bob", 10, 5); alice != c.alice || bob != c.bob {
+				f.Errorf("%+v: %d of alice's duplicates wait, and %d of bob's 50", c, alice, bob)
 			}
-			return n
-		}
-		if alice, bob := waiting("alice", 50, 20), waiting("bob", 10, 5); alice != 300 || bob != 50 {
-			f.Errorf("%d of alice's 1,000 duplicates wait, and %d of bob's 50; want 300 and 50", alice, bob)
-		}
-	})
+		})
+	}
 }
 
 func TestOneScopeCannotFillTheMemoryStore(t *testing.T) {

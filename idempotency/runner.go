@@ -116,8 +116,7 @@ func New(cfg Config) (*Runner, error) {
 	_, r.instant = cfg.Store.(*memstore.Store)
 	r.transactor, _ = cfg.Store.(store.Transactor)
 	r.flights.flying = map[flightKey]*flight{}
-	r.waiters.MaxTotal, r.waiters.MaxPerKey = cfg.MaxWaiters, max(cfg.MaxWaiters/10, 100)
-	r.waiters.places.Size = int64(cfg.MaxWaiters)
+	r.waiters.init(cfg.MaxWaiters)
 	r.memory.init(cfg.MaxBytesInFlight)
 	return r, nil
 }

@@ -27,6 +27,13 @@ type waiters struct {
 	places shares.Room
 }
 
+func (w *waiters) init(places int) {
+	w.MaxTotal, w.MaxPerKey, w.places.Size = places, max(places/10, 100), int64(places)
+	if w.MaxPerKey >= places { // one key would leave nothing to other scopes
+		w.MaxPerKey = max(places*3/4, 1)
+	}
+}
+
 // A line is what the waiters for one key share. Only the first of them watches
 // the store, and it leaves what it learns here for those behind.
 type line struct {
