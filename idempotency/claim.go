@@ -2,11 +2,10 @@ package idempotency
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"time"
 
 	"github.com/weir/weir/store"
@@ -16,7 +15,8 @@ import (
 // cuts the call short, since a claim whose answer nobody reads blocks its key.
 func (c *call) tryClaim(ctx context.Context) (store.Record, error) {
 	r := c.runner
-	c.claim.Owner, c.asked = r.newOwner(), time.Now()
+	c.asked = time.Now()
+	c.claim.Owner = newOwner(c.asked)
 
 	ctx, cancel := r.detach(ctx)
 	defer cancel()
@@ -49,15 +49,11 @@ func (c *call) lostSince(record store.Record) bool {
 	return !record.LostAt.IsZero() && time.Since(record.LostAt) < c.claim.TTL
 }
 
-// newOwner asks the operating system when the store is shared: two processes
-// restored from one snapshot would draw the same numbers from the runtime.
-func (r *Runner) newOwner() (owner [16]byte) {
-	if r.instant {
-		binary.LittleEndian.PutUint64(owner[:8], mathrand.Uint64())
-		binary.LittleEndian.PutUint64(owner[8:], mathrand.Uint64())
-	} else {
-		rand.Read(owner[:])
-	}
+// newOwner mixes in the time, since two processes that were restored from one
+// snapshot draw the same numbers.
+func newOwner(now time.Time) (owner [16]byte) {
+	binary.LittleEndian.PutUint64(owner[:8], rand.Uint64()^uint64(now.UnixNano()))
+	binary.LittleEndian.PutUint64(owner[8:], rand.Uint64())
 	return owner
 }
 
