@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -23,6 +24,7 @@ import (
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/internal/rig/recordtest"
 	"github.com/weir/weir/middleware"
+	"github.com/weir/weir/store/memstore"
 )
 
 func idemRunner(t *testing.T, cfg idempotency.Config) *idempotency.Runner {
@@ -214,16 +216,44 @@ func TestConsumedBodyOfAnyKindGetsNoOtherPayloadsReplay(t *testing.T) {
 	})
 }
 
-func TestEmptyChunkedBodyStillRunsOnce(t *testing.T) {
-	runs := 0
-	h := idemOnce(t, idempotency.Config{})(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { runs++ }))
-	for range 2 {
-		r := idemKeyed("/capture", "")
-		r.ContentLength = -1
-		if idemServe(h, r); runs != 1 {
-			t.Errorf("the handler has run %d times", runs)
+func TestEmptyBodyOfUnknownLengthIsReplayedAndAConsumedOneIsNot(t *testing.T) {
+	restore := func(as func([]byte) io.Reader) func(http.ResponseWriter, *http.Request) {
+		return func(_ http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(as(body))
 		}
 	}
+	overBothVersions(t, memstore.New(memstore.Config{}), func(b *idemBed) {
+		for name, wrap := range map[string]func(http.ResponseWriter, *http.Request){
+			"as it came":        func(http.ResponseWriter, *http.Request) {},
+			"bounded":           func(w http.ResponseWriter, r *http.Request) { r.Body = http.MaxBytesReader(w, r.Body, 99) },
+			"copied to a log":   func(_ http.ResponseWriter, r *http.Request) { r.Body = io.NopCloser(io.TeeReader(r.Body, io.Discard)) },
+			"put back":          restore(func(p []byte) io.Reader { return bytes.NewReader(p) }),
+			"put back as text":  restore(func(p []byte) io.Reader { return strings.NewReader(string(p)) }),
+			"put back buffered": restore(func(p []byte) io.Reader { return bytes.NewBuffer(p) }),
+		} {
+			for _, expect := range []string{"Expect:", "Expect: 100-continue"} {
+				for body, want := range map[string]string{"": "201 replayed 1", "amount=5": "500 internal_error"} {
+					a := b.serve(idemSetup{outer: idemOuter(func(w http.ResponseWriter, r *http.Request) {
+						if r.ContentLength >= 0 {
+							b.Errorf("the body came with a length of %d", r.ContentLength)
+						}
+						wrap(w, r)
+						_, _ = io.Copy(io.Discard, r.Body)
+					})}, idemAttempt)
+					var got idemReply
+					for range 2 {
+						r := a.request("POST /capture", "", expect)
+						r.Body, r.ContentLength = io.NopCloser(strings.NewReader(body)), -1
+						got = a.send(r)
+					}
+					if got.String() != want || body != "" && a.runs.Load() > 0 && name != "put back buffered" {
+						b.Errorf("%q, %s, %q: the duplicate got %q after %d runs, want %q", body, name, expect, got, a.runs.Load(), want)
+					}
+				}
+			}
+		}
+	})
 }
 
 func TestEscapedSlashStaysInTheFingerprint(t *testing.T) {

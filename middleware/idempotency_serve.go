@@ -22,8 +22,8 @@ import (
 	"github.com/weir/weir/internal/throttle"
 )
 
-var errDoubtfulBody = errors.New("a duplicate's body is empty and has no declared length, so it cannot be told from one that was read " +
-	"before Idempotency; restore r.Body in the wrapper that reads it, or have the client send Content-Length: 0")
+var errDoubtfulBody = errors.New("a duplicate's body has no declared length, and seems to have been read before Idempotency; " +
+	"restore r.Body in the wrapper that reads it")
 
 type idempotentHandler struct {
 	runner      *idempotency.Runner

@@ -23,8 +23,8 @@ var errConsumed = errors.New("the request's body was read by an outer wrapper or
 // A Body is a request's body read twice: as far as a key or a fingerprint needs,
 // and then from the start by the handler.
 type Body struct {
-	// Doubtful says that the body had no declared length and nothing in it. That
-	// is also what is left of one that an outer wrapper has read.
+	// Doubtful says that the body has no declared length, and that an outer wrapper
+	// may have read all of it but the spacing at its end.
 	Doubtful bool
 	// Broken says that the upload failed while the handler read it.
 	Broken atomic.Bool
@@ -85,11 +85,10 @@ func (b *Body) all() []byte {
 // fault says why what was kept cannot stand for the body, or returns nil.
 func (b *Body) fault() error {
 	switch err := b.ended; {
-	case err == io.EOF && b.Size() < b.declared && (b.Size() == 0 || fromServer(b.source)): //nolint:errorlint // a wrapped EOF is a fault
-		return errConsumed
-	case err == nil || err == io.EOF: //nolint:errorlint // as above
-		b.Doubtful = err != nil && b.declared < 0 && len(bytes.TrimSpace(*b.kept)) == 0
+	case err == nil:
 		return nil
+	case err == io.EOF: //nolint:errorlint // a wrapped EOF is a fault
+		return b.checkWhole()
 	case errors.Is(err, http.ErrBodyReadAfterClose):
 		return errConsumed
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -100,6 +99,21 @@ func (b *Body) fault() error {
 			Message: fmt.Sprintf("The request's body is larger than %d bytes.", over.Limit)}
 	}
 	return &refusal.Error{Status: http.StatusBadRequest, Code: "request_unreadable", Message: "The request's body was cut short or is malformed."}
+}
+
+// checkWhole looks, at the body's end, for signs that an outer wrapper read from it first.
+func (b *Body) checkWhole() error {
+	if b.Size() < b.declared && (b.Size() == 0 || fromServer(b.source)) {
+		return errConsumed
+	}
+	if b.declared < 0 && len(bytes.TrimSpace(*b.kept)) == 0 {
+		past := historyOf(b.source)
+		if past == hadBytes && b.Size() == 0 {
+			return errConsumed
+		}
+		b.Doubtful = past != wasEmpty
+	}
+	return nil
 }
 
 // fromServer is false for a body that a wrapper has put in, which may be rightly
