@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/weir/weir/internal/work"
 	"github.com/weir/weir/store"
 )
 
@@ -19,6 +20,12 @@ func (r *Runner) began() time.Time {
 func (r *Runner) emitCall(ctx context.Context, operation string, began time.Time, err error) {
 	if len(r.cfg.Hooks) > 0 {
 		r.emit(ctx, Event{Kind: KindStoreCall, Operation: operation, StoreTime: time.Since(began), StoreErr: err})
+	}
+}
+
+func (c *call) emitOutcome(ctx context.Context) {
+	if !work.IsAside(ctx) {
+		c.runner.emit(ctx, Event{Kind: KindOutcome, Outcome: c.outcome, Waited: c.waited, Attempt: c.attempt})
 	}
 }
 

@@ -162,9 +162,7 @@ func (r *Runner) Do(ctx context.Context, req Request, work func(context.Context)
 		AtMostOnce: r.cfg.AtMostOnce, MayBeLost: r.cfg.RecordsMayBeLost,
 	}}
 	if len(r.cfg.Hooks) > 0 {
-		defer func() {
-			r.emit(ctx, Event{Kind: KindOutcome, Outcome: c.outcome, Waited: c.waited, Attempt: c.attempt})
-		}()
+		defer c.emitOutcome(ctx)
 	}
 	result, err := c.do(ctx, work)
 	result.Waited = c.waited

@@ -34,6 +34,8 @@ type exchange struct {
 	status  int // as last judged
 	verdict recorder.Verdict
 	ended   error // why the context had ended, if the handler left no response
+
+	closeGate func() // set if a record holds the 200 of a handler that wrote nothing
 }
 
 // heldKeyOf asks a context for the key that a runner holds for its request.
@@ -63,7 +65,7 @@ func (x *exchange) run(w http.ResponseWriter, r *http.Request) (result string, e
 }
 
 // finish sends the response once the Runner has settled, or says why there is none.
-func (x *exchange) finish(result string, err error) error {
+func (x *exchange) finish(r *http.Request, result string, err error) error {
 	if x.verdict == recorder.Void || x.verdict == recorder.Keep && err != nil {
 		x.recorder.Discard()
 		switch {
@@ -71,13 +73,16 @@ func (x *exchange) finish(result string, err error) error {
 			return err
 		case x.ended == nil:
 			return recorder.ErrNotWhole
-		case x.atMostOnce():
+		case x.attempt().AtMostOnce:
 			return idempotency.ErrUnknown
 		}
 		return x.ended
 	}
 	if x.verdict == recorder.Refuse && x.status/100 == 3 {
 		x.record(redirectOf(x.req), result, nil)
+	}
+	if x.verdict == recorder.Keep && x.recorder.Silent() && x.attempt().Number > 0 {
+		x.holdGate(r.Context())
 	}
 	x.recorder.Finish()
 	return nil
@@ -92,12 +97,12 @@ func redirectOf(req idempotency.Request) idempotency.Request {
 
 // record settles req with no handler. The Runner logs a store that fails.
 func (x *exchange) record(req idempotency.Request, result string, err error) {
-	_, _ = x.handler.runner.Do(context.WithoutCancel(x), req, func(context.Context) (string, error) { return result, err })
+	_, _ = x.handler.runner.Do(work.Aside(x), req, func(context.Context) (string, error) { return result, err })
 }
 
-func (x *exchange) atMostOnce() bool {
+func (x *exchange) attempt() idempotency.Attempt {
 	attempt, _ := idempotency.AttemptFrom(x)
-	return attempt.AtMostOnce
+	return attempt
 }
 
 // Judge implements recorder.Work.
@@ -114,7 +119,7 @@ func (x *exchange) Judge(status int, h http.Header) recorder.Verdict {
 	case outcome == idempotency.OutcomeRefused,
 		status/100 == 4 && x.body.Broken.Load(): // it is about an upload that broke off, not about the request
 		return recorder.Refuse
-	case outcome == idempotency.OutcomeCompleted, x.atMostOnce():
+	case outcome == idempotency.OutcomeCompleted, x.attempt().AtMostOnce:
 		return recorder.Keep
 	}
 	return recorder.Fail

@@ -139,6 +139,42 @@ func TestDuplicateIsNotGiven200AheadOfTheFrameworksError(t *testing.T) {
 	}
 }
 
+func TestDuplicateWaitsForAFrameworkThatIsSlowToWriteItsError(t *testing.T) {
+	for _, c := range []struct {
+		takes  time.Duration
+		hangUp bool
+		status int
+		want   string
+	}{
+		{3 * time.Second, false, 402, "409 idempotency_in_progress"}, {3 * time.Second, false, 0, "200 replayed"},
+		{time.Second / 2, true, 402, "409 idempotency_in_progress"}, {0, true, 0, "200 replayed"},
+	} {
+		for _, arrives := range []time.Duration{0, time.Second + 200*time.Millisecond} {
+			synctest.Test(t, func(t *testing.T) {
+				shared := memstore.New(memstore.Config{})
+				ctx, end := context.WithCancel(context.WithValue(t.Context(), http.ServerContextKey, new(http.Server)))
+				replica := func() http.Handler {
+					return idemWritesLate(idemOnce(t, idempotency.Config{Name: "n", Store: shared}), func() {
+						if time.Sleep(time.Second); c.hangUp {
+							end()
+						}
+					}, func(w http.ResponseWriter) {
+						if time.Sleep(c.takes); c.status != 0 {
+							w.WriteHeader(c.status)
+						}
+					})
+				}
+				go func() { idemServe(replica(), idemKeyed("/", "").WithContext(ctx)); end() }()
+				synctest.Wait()
+				time.Sleep(arrives)
+				if got := idemServe(replica(), idemKeyed("/", "")).String(); got != c.want {
+					t.Errorf("%+v, after %v: got %q", c, arrives, got)
+				}
+			})
+		}
+	}
+}
+
 func TestDuplicatesOfAHandlerThatWritesNothingShareTheirStoreCalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int64
@@ -156,7 +192,7 @@ func TestDuplicatesOfAHandlerThatWritesNothingShareTheirStoreCalls(t *testing.T)
 			})
 			synctest.Wait()
 		}
-		if wg.Wait(); calls.Load() > 7 {
+		if wg.Wait(); calls.Load() > 8 {
 			t.Errorf("200 duplicates made %d store calls", calls.Load())
 		}
 		began := time.Now()
@@ -164,6 +200,24 @@ func TestDuplicatesOfAHandlerThatWritesNothingShareTheirStoreCalls(t *testing.T)
 			t.Errorf("a later one got %q after %v", got, time.Since(began))
 		}
 	})
+}
+
+func TestRedirectOrLateErrorIsOneOutcomeForTheHook(t *testing.T) {
+	for _, late := range []bool{false, true} {
+		outcomes := 0
+		once := idemOnce(t, idempotency.Config{Hooks: []idempotency.Hook{func(_ context.Context, e idempotency.Event) {
+			if e.Kind == idempotency.KindOutcome {
+				outcomes++
+			}
+		}}})
+		h := once(http.RedirectHandler("/there", http.StatusTemporaryRedirect))
+		if late {
+			h = idemWritesLate(once, func() {}, func(w http.ResponseWriter) { w.WriteHeader(http.StatusPaymentRequired) })
+		}
+		if got := idemServe(h, idemKeyed("/", "")); outcomes != 1 {
+			t.Errorf("one request, answered %q, gave %d outcomes", got, outcomes)
+		}
+	}
 }
 
 func TestGRPCFailureIsNotKeptAsASuccess(t *testing.T) {

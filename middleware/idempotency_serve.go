@@ -126,7 +126,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 		return x.run(w, r)
 	})
 	if x != nil {
-		err = x.finish(result.Value, err)
+		err = x.finish(r, result.Value, err)
 	} else {
 		err = h.replay(w, r, req, result, err, body.Doubtful && !h.cfg.AnyPayload)
 	}

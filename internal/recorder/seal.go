@@ -58,6 +58,9 @@ func (rec *Recorder) Seal(r *http.Request, cookies bool) (result string, v Verdi
 	return s.encode(&rec.kept, changes), v
 }
 
+// Silent reports whether the handler wrote nothing, and nothing has been written since.
+func (rec *Recorder) Silent() bool { return rec.state == silent }
+
 // NotKept returns the result for a response of which only the status is known.
 func NotKept(status int) string { return bare(kindInDoubt, status) }
 

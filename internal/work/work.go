@@ -42,3 +42,14 @@ func From(ctx context.Context) Control {
 	c, _ := ctx.Value(Key{}).(Control)
 	return c
 }
+
+type asideKey struct{}
+
+// Aside returns the context for a call that a wrapper makes on its own account. It
+// has ctx's values and no end, and the call's outcome reaches no hook.
+func Aside(ctx context.Context) context.Context {
+	return context.WithValue(context.WithoutCancel(ctx), asideKey{}, true)
+}
+
+// IsAside reports whether ctx comes from Aside.
+func IsAside(ctx context.Context) bool { return ctx.Value(asideKey{}) != nil }
