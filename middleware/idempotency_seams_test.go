@@ -365,6 +365,37 @@ func TestClientThatStopsReadingCannotCauseASecondRun(t *testing.T) {
 	}
 }
 
+// A notifyingWriter is the writer of a client that has hung up.
+type notifyingWriter struct{ *httptest.ResponseRecorder }
+
+func (notifyingWriter) CloseNotify() <-chan bool {
+	gone := make(chan bool, 1)
+	gone <- true
+	return gone
+}
+
+func TestStreamThatStopsWhenItsClientLeavesIsNeitherReplayedNorRunAgain(t *testing.T) {
+	for _, length := range []string{"", "10"} {
+		runs := 0
+		ctx, hangUp := context.WithCancel(t.Context())
+		h := idemOnce(t, idempotency.Config{})(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if runs++; length != "" {
+				w.Header().Set("Content-Length", length)
+			}
+			fmt.Fprint(w, "first")
+			idemFlush(w)
+			hangUp()
+			<-w.(interface{ CloseNotify() <-chan bool }).CloseNotify() // as Gin's Stream does
+		}))
+		for _, ctx := range []context.Context{ctx, t.Context()} {
+			w := notifyingWriter{httptest.NewRecorder()}
+			if h.ServeHTTP(w, idemKeyed("/", "").WithContext(ctx)); ctx.Err() == nil && (w.Code != http.StatusGone || runs != 1) {
+				t.Errorf("with the length %q, the retry got %d %q after %d runs, want 410 after 1", length, w.Code, w.Body, runs)
+			}
+		}
+	}
+}
+
 func TestFinishedRequestsContextDoesNotBypassTheWrapper(t *testing.T) {
 	var kept context.Context
 	h := idemOnce(t, idempotency.Config{})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -25,6 +25,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/work"
@@ -79,6 +80,8 @@ type Recorder struct {
 	kept     strings.Builder // the stored response so far; empty once it is too large
 	early    bool            // the response began before the context ended
 
+	watched atomic.Bool // the handler has asked to hear of a client that hangs up
+
 	sent    int64
 	tail    string // the byte held back while streaming
 	sendErr error
@@ -96,6 +99,22 @@ func (rec *Recorder) Header() http.Header { return rec.w.Header() }
 
 // Unwrap lets http.ResponseController reach deadlines and full duplex.
 func (rec *Recorder) Unwrap() http.ResponseWriter { return rec.w }
+
+// CloseNotify implements http.CloseNotifier. It is the one way in which a client
+// that hangs up can stop the handler, as it does Gin's Stream.
+func (rec *Recorder) CloseNotify() <-chan bool {
+	rec.watched.Store(true)
+	for w := rec.w; ; {
+		switch under := w.(type) {
+		case interface{ CloseNotify() <-chan bool }:
+			return under.CloseNotify()
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = under.Unwrap()
+		default:
+			return nil
+		}
+	}
+}
 
 // WriteHeader implements http.ResponseWriter.
 func (rec *Recorder) WriteHeader(status int) {

@@ -35,12 +35,13 @@ func (rec *Recorder) Seal(r *http.Request, cookies bool) (result string, v Verdi
 	v = rec.work.Judge(rec.status, rec.w.Header())
 	noBody := rec.bodyless() || r.Method == http.MethodHead
 	short := rec.written < rec.declared && !noBody
-	// The handler may have stopped for its context, and nothing shows whether it did.
-	inDoubt := ended && rec.early && rec.declared < 0 && !noBody
+	// The handler may have stopped for its context or its client, and nothing shows whether it did.
+	left := rec.watched.Load() && r.Context().Err() != nil
+	inDoubt := (ended && rec.early || left) && rec.declared < 0 && !noBody || left && short
 	switch {
 	case v == Keep && (short || inDoubt) && !rec.work.Expose():
 		return "", Void
-	case v == Keep && short:
+	case v == Keep && short && !left:
 		return "", Fail
 	case rec.written > rec.limit:
 		return bare(kindTooLarge, rec.status), v

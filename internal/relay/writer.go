@@ -9,7 +9,7 @@ import (
 
 // An Interceptor stands between a handler and the writer that Unwrap returns. Its
 // FlushError and Hijack go on through an [http.ResponseController]. If it is an
-// [io.ReaderFrom] too, that is used in place of Write.
+// [io.ReaderFrom] too, that is used in place of Write. A CloseNotify of its own is used too.
 type Interceptor interface {
 	http.ResponseWriter
 	FlushError() error
@@ -46,7 +46,12 @@ func (w plain) FlushError() error                 { return w.i.FlushError() }
 // Unwrap stops at the Interceptor, so that a ResponseController cannot hijack past it.
 func (w plain) Unwrap() http.ResponseWriter { return w.i }
 
-func (w plain) closeNotify() <-chan bool { return w.i.Unwrap().(closeNotifier).CloseNotify() }
+func (w plain) closeNotify() <-chan bool {
+	if own, ok := w.i.(closeNotifier); ok {
+		return own.CloseNotify()
+	}
+	return w.i.Unwrap().(closeNotifier).CloseNotify()
+}
 
 func (w plain) push(target string, o *http.PushOptions) error {
 	return w.i.Unwrap().(http.Pusher).Push(target, o)
