@@ -1,6 +1,6 @@
 // Command chart draws the README's chart from the benchmarks' output.
 //
-//	for b in limits wrapper idempotency client; do go run ./$b; done | go run ./chart > ../docs/speed.svg
+//	for b in limits wrapper idempotency postgres client; do go run ./$b; done | go run ./chart > ../docs/speed.svg
 package main
 
 import (
@@ -25,13 +25,18 @@ type bar struct {
 func main() {
 	bars := []*bar{
 		{label: "Decision in memory", titles: `^In memory, `},
-		{label: "Rate-limit wrapper, by IP", titles: `^(allowed|refused), \d+ keys`},
-		{label: "Redis, one caller", titles: `^On Redis, .*callers: 1,`},
-		{label: "Redis, 64 callers, 10,000 keys", titles: `^On Redis, .*keys: 10000, callers: 64`},
-		{label: "Redis, 64 callers, one key", titles: `^On Redis, allowed, keys: 1, callers: 64`},
+		{label: "Rate-limit wrapper", titles: `^The bare wrapper`},
+		{label: "The same, two limits and metrics", titles: `^The deployed wrapper`},
+		{label: "Redis 1 ms away, one caller", titles: `^Redis 1 ms away, .*callers: 1,`},
+		{label: "Redis 1 ms away, 256 callers", titles: `^Redis 1 ms away, allowed, .*callers: 256`},
+		{label: "Redis, 64 callers, 10,000 keys", titles: `^Redis on loopback, .*keys: 10000, callers: 64`},
+		{label: "Redis, 64 callers, one key", titles: `^Redis on loopback, allowed, keys: 1, callers: 64`},
 		{label: "The same, with LocalFirst", titles: `^Local-first, allowed`},
-		{label: "Idempotency, first call", titles: `^A first call`},
-		{label: "Idempotency, replay", titles: `^A replay`},
+		{label: "PostgreSQL, one key", titles: `^A limit on one key`},
+		{label: "PostgreSQL, 10,000 keys", titles: `^A limit on 10,000 keys`},
+		{label: "Idempotency in memory", titles: `^A (first call|replay)$`},
+		{label: "Idempotency on Redis", titles: `first idempotent calls`},
+		{label: "Idempotency on PostgreSQL", titles: `^A first call that inserts`},
 		{label: "Client, a whole GET", titles: `^A whole GET on loopback, one caller`},
 	}
 	rows, err := readRows(os.Stdin)
@@ -45,7 +50,7 @@ func main() {
 			}
 		}
 		if len(b.ratios) == 0 {
-			log.Fatalf("the input has no row for %q; pipe in the output of limits, wrapper, idempotency and client", b.label)
+			log.Fatalf("the input has no row for %q; pipe in the output of limits, wrapper, idempotency, postgres and client", b.label)
 		}
 	}
 	draw(bars)
@@ -91,7 +96,7 @@ func draw(bars []*bar) {
 	bottom := top + rowHeight*len(bars)
 	fmt.Printf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">`+"\n", width, bottom+30)
 	fmt.Println(`<rect width="100%" height="100%" fill="white"/>`)
-	fmt.Println(`<text x="12" y="22" font-size="15" font-weight="bold">Weir's speed against the best Go peer in each row</text>`)
+	fmt.Println(`<text x="12" y="22" font-size="15" font-weight="bold">Weir's speed against the best Go peer, or hand-written calls, in each row</text>`)
 	fmt.Println(`<text x="12" y="41" fill="#555">Bars end at the worst case measured, on a log scale. Right of 1× is faster.</text>`)
 	for _, ratio := range []float64{1, 10, 100, 1000} {
 		x := position(ratio)

@@ -22,7 +22,10 @@ import (
 )
 
 // targets are the speeds over the best peer that Weir's wrappers should have.
-var targets = []float64{2, 1.5}
+var targets = []struct {
+	title string
+	speed float64
+}{{"The bare wrapper", 2}, {"The deployed wrapper", 1.5}}
 
 const targetAllocs = 2
 
@@ -71,10 +74,10 @@ func peersRow(allowed bool, keys, cores int) {
 	peers, silent := results[len(targets):len(results)-1], results[len(results)-1]
 	for i, target := range targets {
 		weir := results[i]
-		speed := compare.Print(fmt.Sprintf("%s, %d keys, %d cores", outcome, keys, cores), weir, peers...)
+		speed := compare.Print(fmt.Sprintf("%s: %s, %d keys, %d cores", target.title, outcome, keys, cores), weir, peers...)
 		fmt.Printf("  %-28s %11.1f ns %6.2f allocs   Weir is %.2fx as fast; not the same job, so not counted\n",
 			silent.Name, silent.Median(), silent.Allocs, weir.SpeedOver(silent))
-		compare.Verdict(speed >= target, "%.2fx the best peer, of %.1fx", speed, target)
+		compare.Verdict(speed >= target.speed, "%.2fx the best peer, of %.1fx", speed, target.speed)
 		compare.Verdict(weir.Allocs < targetAllocs+0.05, "%.2f allocations, of at most %d", weir.Allocs, targetAllocs)
 	}
 }
