@@ -13,6 +13,7 @@ import (
 const (
 	connectionClass    = "08"
 	divisionByZero     = "22012"
+	activeTransaction  = "25001"
 	readOnly           = "25006"
 	idleTooLong        = "25P03"
 	undefinedStatement = "26000"

@@ -22,7 +22,7 @@ func (s *Store) SQLTx(ctx context.Context) (*sql.Tx, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.usable() != nil {
+	if t.closed() {
 		return nil, sql.ErrTxDone
 	}
 	if t.sql == nil {
@@ -75,22 +75,26 @@ func (sqlConn) Close() error                                   { return nil }
 
 func (sqlConn) BeginTx(context.Context, driver.TxOptions) (driver.Tx, error) { return sqlHandle{}, nil }
 
-func (c sqlConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	if c.of.usable() != nil {
+func (c sqlConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	if c.of.closed() {
 		return nil, sql.ErrTxDone
 	}
-	return c.Conn.ExecContext(ctx, query, args)
+	err = c.of.exec(ctx, func() (err error) {
+		result, err = c.Conn.ExecContext(ctx, query, args)
+		return err
+	})
+	return result, err
 }
 
 func (c sqlConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	if c.of.usable() != nil {
+	if c.of.use() != nil {
 		return nil, sql.ErrTxDone
 	}
 	return c.Conn.QueryContext(ctx, query, args)
 }
 
 func (c sqlConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	if c.of.usable() != nil {
+	if c.of.use() != nil {
 		return nil, sql.ErrTxDone
 	}
 	return c.Conn.PrepareContext(ctx, query)

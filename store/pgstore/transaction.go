@@ -66,6 +66,7 @@ type transaction struct {
 	store *Store
 	claim store.RecordClaim
 	state atomic.Int32
+	used  atomic.Bool // by the work
 
 	mu   sync.Mutex   // held while it begins or ends
 	conn *stdlib.Conn // one of the user's pool, in a form that database/sql can share
@@ -110,9 +111,7 @@ func (t *transaction) begin(ctx context.Context) (again bool, err error) {
 	conn := acquired.(*stdlib.Conn)
 	var b pgx.Batch
 	b.BeginTx(pgx.TxOptions{IsoLevel: t.store.cfg.IsoLevel})
-	b.Queue(t.store.sql.mark, markOf(t.claim.Key[:]), markOf(t.claim.Owner[:]))
-	b.Queue(guardSQL)
-	results := conn.Conn().SendBatch(ctx, &b)
+	results := conn.Conn().SendBatch(ctx, t.guard(&b))
 	if err := results.Close(); err != nil {
 		again = conn.Conn().IsClosed() && ctx.Err() == nil
 		_ = conn.Close()
@@ -123,12 +122,43 @@ func (t *transaction) begin(ctx context.Context) (again bool, err error) {
 	return false, nil
 }
 
-// usable returns an error once the work's statements would run outside the transaction.
-func (t *transaction) usable() error {
-	if t.state.Load() == ended || t.conn.Conn().PgConn().TxStatus() == 'I' {
+// guard adds the statements that make a transaction Weir's to end.
+func (t *transaction) guard(b *pgx.Batch) *pgx.Batch {
+	b.Queue(t.store.sql.mark, markOf(t.claim.Key[:]), markOf(t.claim.Owner[:]))
+	b.Queue(guardSQL)
+	return b
+}
+
+func (t *transaction) closed() bool {
+	return t.state.Load() == ended || t.conn.Conn().PgConn().TxStatus() == 'I'
+}
+
+// use returns an error once the work's statements would run outside the transaction.
+func (t *transaction) use() error {
+	if t.used.Store(true); t.closed() {
 		return pgx.ErrTxClosed
 	}
 	return nil
+}
+
+// exec runs a statement of the work's. SET TRANSACTION must come before any query,
+// and the guard is one. So if the work's first statement is refused for coming too
+// late, the transaction begins again with it.
+func (t *transaction) exec(ctx context.Context, statement func() error) error {
+	first := !t.used.Load()
+	if err := t.use(); err != nil {
+		return err
+	}
+	if err := statement(); !first || sqlState(err) != activeTransaction {
+		return err
+	}
+	if _, err := t.tx.Exec(ctx, `ROLLBACK AND CHAIN`); err != nil {
+		return err
+	}
+	if err := statement(); err != nil {
+		return err
+	}
+	return t.tx.SendBatch(ctx, t.guard(&pgx.Batch{})).Close()
 }
 
 func (t *transaction) Forgo() bool {

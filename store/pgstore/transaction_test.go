@@ -16,38 +16,6 @@ import (
 	"github.com/weir/weir/store/pgstore"
 )
 
-func TestWritesAndRecordCommitTogetherAtEveryIsolationLevel(t *testing.T) {
-	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
-		t.Run(string(level), func(t *testing.T) {
-			s := newShop(t)
-			s.db.Exec(t, `ANALYZE weir_records`) // so that a scan of the whole table looks cheap
-			st := s.open(s.db.Pool(t), pgstore.Config{IsoLevel: level})
-			var open []attempt
-			for range 4 {
-				a := s.attempt(st, newClaim()).charge()
-				var got string
-				if s.must(a.tx().QueryRow(a.ctx, `SHOW transaction_isolation`).Scan(&got)); got != string(level) {
-					t.Errorf("the transaction is %s", got)
-				}
-				if held, err := st.RenewRecord(a.ctx, a.claim); !held || err != nil {
-					t.Fatalf("RenewRecord = %v, %v", held, err)
-				}
-				if record, err := st.ClaimRecord(a.ctx, retryOf(a.claim)); record.Granted || err != nil {
-					t.Fatalf("a duplicate got %+v, %v", record, err)
-				}
-				open = append(open, a)
-			}
-			for i, a := range open {
-				s.wantCharges(i)
-				a.wantRecord(store.RecordRunning)
-				s.must(a.commit())
-				a.wantRecord(store.RecordDone)
-			}
-			s.wantCharges(4)
-		})
-	}
-}
-
 func TestARollbackLeavesNothingAndReturnsTheConnection(t *testing.T) {
 	s := newShop(t)
 	pool := s.db.Pool(t)

@@ -20,7 +20,8 @@ var (
 //
 // Weir ends the transaction. Commit and Rollback change nothing and return an
 // error, which for Rollback is [pgx.ErrTxClosed], as it is after any commit.
-// Begin makes a savepoint, which the work does end.
+// Begin makes a savepoint, which the work does end. SET TRANSACTION works as the
+// first Exec, at the cost of three round trips that [Config.IsoLevel] spares.
 //
 // Like any pgx.Tx it is not safe for concurrent use. Close its Rows before the
 // work returns, and do not use its Conn or LargeObjects afterwards.
@@ -46,7 +47,7 @@ type guardedTx struct {
 }
 
 func (g guardedTx) Begin(ctx context.Context) (pgx.Tx, error) {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return nil, err
 	}
 	savepoint, err := g.Tx.Begin(ctx)
@@ -57,56 +58,67 @@ func (g guardedTx) Begin(ctx context.Context) (pgx.Tx, error) {
 }
 
 func (g guardedTx) Commit(ctx context.Context) error {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return err
 	}
 	return g.Tx.Commit(ctx)
 }
 
 func (g guardedTx) Rollback(ctx context.Context) error {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return err
 	}
 	return g.Tx.Rollback(ctx)
 }
 
-func (g guardedTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	if err := g.of.usable(); err != nil {
-		return pgconn.CommandTag{}, err
-	}
-	return g.Tx.Exec(ctx, sql, args...)
+func (g guardedTx) Exec(ctx context.Context, sql string, args ...any) (tag pgconn.CommandTag, err error) {
+	err = g.of.exec(ctx, func() (err error) {
+		tag, err = g.Tx.Exec(ctx, sql, args...)
+		return err
+	})
+	return tag, err
+}
+
+func (g guardedTx) Conn() *pgx.Conn {
+	g.of.used.Store(true)
+	return g.Tx.Conn()
+}
+
+func (g guardedTx) LargeObjects() pgx.LargeObjects {
+	g.of.used.Store(true)
+	return g.Tx.LargeObjects()
 }
 
 func (g guardedTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return failed(err).Query()
 	}
 	return g.Tx.Query(ctx, sql, args...)
 }
 
 func (g guardedTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return failed(err).QueryRow()
 	}
 	return g.Tx.QueryRow(ctx, sql, args...)
 }
 
 func (g guardedTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return pgx.FailedBatchResults(b, err)
 	}
 	return g.Tx.SendBatch(ctx, b)
 }
 
 func (g guardedTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return nil, err
 	}
 	return g.Tx.Prepare(ctx, name, sql)
 }
 
 func (g guardedTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
-	if err := g.of.usable(); err != nil {
+	if err := g.of.use(); err != nil {
 		return 0, err
 	}
 	return g.Tx.CopyFrom(ctx, table, columns, rows)
