@@ -81,6 +81,21 @@ func TestRedirectThatRepeatsTheRequestCanBeFollowedWithItsKey(t *testing.T) {
 	})
 }
 
+func TestRedirectThatIsFlushedReachesNoClientWhileItsKeyIsHeld(t *testing.T) {
+	for _, status := range []int{http.StatusTemporaryRedirect, http.StatusPermanentRedirect} {
+		client := httptest.NewRecorder()
+		idemOnce(t, idempotency.Config{})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "/there", status)
+			if idemFlush(w); client.Flushed { // as a proxy does with a response of no declared length
+				t.Errorf("the %d was sent, and a client that follows it now gets 422", status)
+			}
+		})).ServeHTTP(client, idemKeyed("/", ""))
+		if client.Code != status {
+			t.Errorf("got %d, want %d", client.Code, status)
+		}
+	}
+}
+
 func TestGRPCFailureIsNotKeptAsASuccess(t *testing.T) {
 	overEveryWire(t, func(b *idemBed) {
 		for _, name := range []string{"Grpc-Status", "Trailer:Grpc-Status", "Trailer:grpc-status", "declared"} {

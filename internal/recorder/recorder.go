@@ -243,7 +243,9 @@ func (rec *Recorder) FlushError() error {
 	if err := rec.admit(0); err != nil {
 		return err
 	}
-	if rec.status >= 200 && (rec.bodyless() || rec.declared == 0) { // the header is the end
+	// The header may be the end, or all that a client needs to send the key elsewhere.
+	if rec.status >= 200 && (rec.bodyless() || rec.declared == 0) ||
+		rec.status == http.StatusTemporaryRedirect || rec.status == http.StatusPermanentRedirect {
 		return nil
 	}
 	if !rec.work.Expose() {
