@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/idempotency"
@@ -84,6 +85,17 @@ func (p *till) wantDoubt(when string, want bool) {
 	eventually(p.t, "a payment runs", func() bool { attempt, _ = p.pay(); return attempt != nil })
 	if attempt.MayHaveRun != want {
 		p.t.Errorf("%s: MayHaveRun is %t, want %t", when, attempt.MayHaveRun, want)
+	}
+}
+
+func TestAtMostOnceOnMiniredisNeedsNoOptIn(t *testing.T) {
+	m := miniredis.RunT(t)
+	p := openTill(t, redistest.Client(t, m.Addr()), idempotency.Config{AtMostOnce: true})
+	for range 2 {
+		if attempt, err := p.pay(); err != nil || attempt.MayHaveRun || p.log.count("\n") > 0 {
+			t.Fatalf("got %+v, %v and the log %q; want a first run, and no word of a risk", attempt, err, &p.log.text)
+		}
+		m.FastForward(25 * time.Hour)
 	}
 }
 
