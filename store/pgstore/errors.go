@@ -39,7 +39,7 @@ func refused(err error) bool {
 func explain(err error) error {
 	switch sqlState(err) {
 	case undefinedTable:
-		return fmt.Errorf("%w; call Migrate, or run SchemaSQL in your own migrations", err)
+		return fmt.Errorf("%w; call Migrate, or run SchemaSQL in your own migrations; if the tables are off the search path, set Config.Schema", err)
 	case undefinedSchema:
 		return fmt.Errorf("%w; create the schema, and then call Migrate", err)
 	case duplicateStatement, undefinedStatement:
