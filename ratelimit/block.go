@@ -48,6 +48,7 @@ func (l *Limiter) Reset(ctx context.Context, key string) error {
 	req := store.ResetRequest{Name: l.guard.name, Key: key, Timeout: l.guard.timeout}
 	if l.local != nil {
 		_ = l.local.memory().Reset(ctx, req) // cannot fail
+		l.local.seen().Reset(req.Name, key)
 	}
 	return l.operate(ctx, key, OutcomeReset, func(ctx context.Context) error { return l.store.Reset(ctx, req) })
 }

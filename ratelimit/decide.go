@@ -93,7 +93,7 @@ func (d *Decision) fill(res store.TakeResult, err error) error {
 	}
 	d.Allowed, d.Remaining, d.RetryAfter, d.ResetAfter = res.Allowed, res.Remaining, res.RetryAfter, res.ResetAfter
 	d.Degraded, d.Locked, d.Blocked = false, res.Lock != store.Unlocked, res.Lock == store.Blocked
-	d.source, d.index, d.at, d.passed = fromStore, uint8(res.Limit), res.UnixMicro, res.Passed
+	d.source, d.index, d.at, d.passed, d.quotaUsed = fromStore, uint8(res.Limit), res.UnixMicro, res.Passed, res.QuotaUsed
 	return nil
 }
 

@@ -45,6 +45,8 @@ type Decision struct {
 	key    string
 	label  string
 	passed store.Passed
+
+	quotaUsed int64 // see seenQuotas
 }
 
 // A source is who made a decision, and so who can settle it.

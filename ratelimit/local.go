@@ -20,12 +20,14 @@ type localLimits struct {
 	*guard
 	mu     sync.Mutex // makes a look and the charge that follows it one step
 	memory func() *memstore.Store
+	seen   seenQuotas
 
 	locksUntil atomic.Int64 // the Unix microsecond after which the memory holds no lock
 }
 
 func newLocalLimits(g *guard) *localLimits {
-	return &localLimits{guard: g, memory: sync.OnceValue(func() *memstore.Store { return memstore.New(memstore.Config{Logger: g.log}) })}
+	memory := sync.OnceValue(func() *memstore.Store { return memstore.New(memstore.Config{Logger: g.log}) })
+	return &localLimits{guard: g, memory: memory, seen: newSeenQuotas()}
 }
 
 // A share is a plan with ⌈1 / replicas⌉ of each limit of another, which its given follows.
@@ -59,6 +61,9 @@ func (s *localLimits) take(d *Decision, peek bool, failure error) bool {
 	sh := s.shareOf(d.plan)
 	cost := min(d.cost, sh.maxCost) // a cost above the share passes when the allowance is whole
 	s.mu.Lock()
+	if d.plan.quota >= 0 {
+		s.lower(sh, d.plan.quota, d.key, s.seen.left(d.plan, d.key))
+	}
 	res, err := s.memory().Take(context.Background(), store.TakeRequest{Limits: sh.set, Key: d.key, Cost: cost, Peek: peek})
 	charged := err == nil && res.Allowed && !peek
 	if charged && cost < d.cost {
@@ -139,23 +144,38 @@ func (s *localLimits) mirrorLock(d *Decision) {
 	}
 }
 
-// mirror lowers the memory to what the store says is left of d's limit, so that
-// an outage does not hand a spent or locked key a fresh share.
+// mirror learns from the store's answer in d, so that an outage does not hand a
+// spent or locked key a fresh share.
 func (s *localLimits) mirror(d *Decision) {
-	if s.mirrorLock(d); d.Locked || d.Remaining > 0 && d.RetryAfter == 0 {
+	if s.mirrorLock(d); d.Locked {
+		d.quotaUsed = 0
 		return
 	}
-	sh := s.shareOf(d.plan)
-	set := sh.singles[sh.indexOf(sh.given[d.index])]
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if over := s.look(set, d.key).Remaining - sh.of(d.Remaining); over > 0 {
-		_ = s.memory().Settle(context.Background(), store.SettleRequest{Limits: set, Key: d.key, Cost: over, Requests: over})
+	if d.plan.quota >= 0 {
+		s.seen.note(d)
+	}
+	if (d.Remaining == 0 || d.RetryAfter > 0) && int(d.index) != d.plan.quota {
+		sh := s.shareOf(d.plan)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.lower(sh, int(d.index), d.key, d.Remaining)
 	}
 }
 
-// mirrorRefund takes a refund that the store has made off what mirror charged, newest first.
-func (s *localLimits) mirrorRefund(d *Decision, refund quota.Amount) {
+// lower leaves key at most its share of what is left of the i-th limit. It needs mu held.
+func (s *localLimits) lower(sh *share, i int, key string, left int64) {
+	set := sh.singles[sh.indexOf(sh.given[i])]
+	if over := s.look(set, key).Remaining - sh.of(left); over > 0 {
+		_ = s.memory().Settle(context.Background(), store.SettleRequest{Limits: set, Key: key, Cost: over, Requests: over})
+	}
+}
+
+// mirrorSettle follows a correction that the store has made. It takes a refund off
+// what mirror charged, newest first.
+func (s *localLimits) mirrorSettle(d *Decision, refund quota.Amount) {
+	if s.seen.refund(d, refund); refund.Cost <= 0 && refund.Requests <= 0 {
+		return
+	}
 	sh := s.shareOf(d.plan)
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -169,3 +169,87 @@ func TestASpentKeyStaysSpentInAnOutageUnlessItWasRefundedOrReset(t *testing.T) {
 		}
 	})
 }
+
+// admitted counts how many of n requests pass, each of which must be degraded or not.
+func admitted(t *testing.T, l *ratelimit.Limiter, key string, n int, degraded bool) (passed int) {
+	t.Helper()
+	for range n {
+		d, err := l.Allow(t.Context(), key)
+		if err != nil || d.Degraded != degraded {
+			t.Fatalf("got %v, %v; want Degraded %t", d, err, degraded)
+		}
+		if d.Allowed {
+			passed++
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	return passed
+}
+
+func TestAnOutageSharesOutOnlyWhatIsLeftOfAQuota(t *testing.T) {
+	for _, c := range []struct {
+		limits                string
+		replicas, spent, want int
+	}{
+		{"1000/month", 1, 990, 10},
+		{"1000/month", 4, 990, 3},
+		{"1000/month", 2, 800, 100},
+		{"1000/month", 1, 10, 1000}, // too little to remember
+		{"10/s; 1000/month day=15 zone=Asia/Tokyo", 1, 900, 100},
+		{"10/s; 500/day fixed_window; 400/month lockout=1m", 1, 380, 20},
+		{"100/day fixed_window per_request", 1, 60, 40},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			st := newLink(c.replicas)
+			l := named(t, "api", st, c.limits)
+			admitted(t, l, "k", c.spent, false)
+			st.fail(failing(store.ErrNotApplied))
+			if got := admitted(t, l, "k", 1100, true); got != c.want {
+				t.Errorf("%+v: the outage admitted %d", c, got)
+			}
+		})
+	}
+}
+
+func TestWhatAnOutageKnowsOfAQuotaFollowsTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, count := newLink(1), int64(100)
+		cfg := ratelimit.Config{Name: "api", Store: st, LimitsFor: func(_ context.Context, key string) ([]ratelimit.Limit, error) {
+			if key == "upgraded" {
+				return []ratelimit.Limit{ratelimit.PerMonth(count)}, nil
+			}
+			return []ratelimit.Limit{ratelimit.PerMonth(100)}, nil
+		}}
+		l, other := build(t, cfg), build(t, cfg)
+		spend(t, l, "last month", 100, true, 0)
+		time.Sleep(31 * 24 * time.Hour)
+		spend(t, l, "upgraded", 90, true, 10)
+		spend(t, l, "reset", 90, true, 10)
+		spend(t, l, "reset elsewhere", 100, true, 0)
+		less, more := spend(t, l, "cost less", 90, true, 10), spend(t, l, "cost more", 50, true, 50)
+		if err := errors.Join(l.Reset(t.Context(), "reset"), other.Reset(t.Context(), "reset elsewhere"),
+			l.Settle(t.Context(), &less, 40), l.Settle(t.Context(), &more, 80)); err != nil {
+			t.Fatal(err)
+		}
+		spend(t, l, "reset elsewhere", 1, true, 99)
+		count, st.replicas = 150, 2
+		st.fail(failing(store.ErrNotApplied))
+		for key, want := range map[string]int{"last month": 50, "upgraded": 30, "reset": 50, "reset elsewhere": 50, "cost less": 30, "cost more": 10} {
+			if got := admitted(t, l, key, 100, true); got != want {
+				t.Errorf("%s: the outage admitted %d, want %d", key, got, want)
+			}
+		}
+	})
+}
+
+func TestRememberingAQuotaAllocatesNothing(t *testing.T) {
+	st := newHangingStore("")
+	count := func(limit string) float64 {
+		l := named(t, limit, st, limit)
+		spend(t, l, "k", 500, true, 500)
+		return testing.AllocsPerRun(400, func() { _, _ = l.Allow(t.Context(), "k") })
+	}
+	if month, bucket := count("1000/month"), count("1000/30d"); month > bucket {
+		t.Errorf("a decision under a month makes %v allocations, and under a bucket %v", month, bucket)
+	}
+}

@@ -49,6 +49,7 @@ type plan struct {
 	set     *store.LimitSet   // nil if the plan admits or refuses everything
 	singles []*store.LimitSet // each limit of set alone
 	locks   bool              // a limit has a lockout
+	quota   int               // the index of the longest quota, or -1
 	maxCost int64
 	dearest int // the index of the limit that sets maxCost, or of one whose count is 0
 
@@ -64,7 +65,7 @@ func newPlan(owner *Limiter, name string, features store.LimitFeatures, given []
 	if len(given) > quota.MaxLimits {
 		return nil, &LimitError{Err: fmt.Errorf("a key takes at most %d limits, not %d", quota.MaxLimits, len(given))}
 	}
-	p := &plan{owner: owner, given: slices.Clone(given), maxCost: math.MaxInt64}
+	p := &plan{owner: owner, given: slices.Clone(given), quota: -1, maxCost: math.MaxInt64}
 	for _, limit := range given {
 		if err := p.add(limit, features); err != nil {
 			return nil, &LimitError{limit.String(), err}
@@ -86,7 +87,7 @@ func newPlan(owner *Limiter, name string, features store.LimitFeatures, given []
 	if err != nil {
 		return nil, &LimitError{Err: err}
 	}
-	p.set = (*store.LimitSet)(set)
+	p.set, p.quota = (*store.LimitSet)(set), set.Quota()
 	for i := range values {
 		p.singles = append(p.singles, (*store.LimitSet)(set.Single(i)))
 	}

@@ -61,8 +61,8 @@ func (l *Limiter) settle(ctx context.Context, d *Decision, cost int64) (err erro
 	case d.source != fromStore:
 		l.local.settle(d, d.cost, change)
 	case l.local == nil:
-	case err == nil && cost < d.cost && !l.guard.inProcess:
-		l.local.mirrorRefund(d, refund)
+	case err == nil && !l.guard.inProcess:
+		l.local.mirrorSettle(d, refund)
 	case errors.Is(err, store.ErrNotApplied) && change.Cost > 0 && l.guard.fleet != nil:
 		l.local.settle(d, 0, change)
 		err = nil

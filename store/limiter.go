@@ -105,6 +105,10 @@ type TakeResult struct {
 	// in the same window has named. Those of a raised Count are new, if they lie above
 	// the last one named. A refusal can have some too; a peek has none.
 	Passed Passed
+	// QuotaUsed is what the key has used of its longest fixed window of a day or more,
+	// where the result describes another limit. A replica remembers it for an outage.
+	// Zero means that there is none, or that the back end does not say.
+	QuotaUsed int64
 }
 
 // A Lock is a reason to refuse a key whatever its allowance.

@@ -36,19 +36,22 @@ func TakeInto(res *store.TakeResult, b *quota.Book, set *quota.Set, now, cost in
 	}
 	var buf [4]quota.Standing
 	_, standings := b.Take(buf[:0], set, now, cost, n)
-	fill(res, standings, now)
+	fill(res, set, standings, now)
 }
 
 // Result returns the decision that one request's standings amount to.
-func Result(standings []quota.Standing, now int64) (res store.TakeResult) {
-	fill(&res, standings, now)
+func Result(set *quota.Set, standings []quota.Standing, now int64) (res store.TakeResult) {
+	fill(&res, set, standings, now)
 	return res
 }
 
-func fill(res *store.TakeResult, standings []quota.Standing, now int64) {
+func fill(res *store.TakeResult, set *quota.Set, standings []quota.Standing, now int64) {
 	index, st := quota.Tightest(standings)
 	PlainResult(res, st, now)
 	res.Limit = index
+	if i := set.Quota(); i >= 0 && i != index {
+		res.QuotaUsed = set.Rules()[i].Capacity - standings[i].Room
+	}
 	for i := range standings {
 		res.Passed |= store.Passed(standings[i].Notes&quota.Passed) << (quota.MaxShares * i & 63)
 	}

@@ -58,6 +58,22 @@ func (t *Table) Update(space uint64, key string, op func(b *quota.Book, now int6
 	return nil
 }
 
+// Note replaces what key has used of set's one fixed window, which holds the time at.
+// The key must have no other state. change is given its use so far.
+func (t *Table) Note(set *quota.Set, key string, at int64, change func(used int64) int64) {
+	hash, r := t.hash(set.Space(), key), &set.Rules()[0]
+	s, now := t.lock(hash)
+	defer t.unlock(s, now)
+	e := s.find(hash)
+	if e != nil && e.rule != nil && e.rule.Is(r) && at < e.state.A+r.Period {
+		e.state.B = change(e.state.B)
+	} else if used := change(0); e != nil {
+		e.rule, e.state, e.book = r, quota.State{A: r.Window(at), B: used}, nil
+	} else if used > 0 {
+		_ = t.add(s, entry{hash: hash, rule: r, state: quota.State{A: r.Window(at), B: used}}, now) // with no room it is only forgotten
+	}
+}
+
 // Reset forgets a key.
 func (t *Table) Reset(name, key string) {
 	hash := t.hash(quota.Space(name), key)

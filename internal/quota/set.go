@@ -17,6 +17,7 @@ type Set struct {
 	rules       []Rule
 	shares      []int
 	locksOut    bool
+	quota       int
 	name        string
 	maxCost     int64
 	leaseLength int64
@@ -49,9 +50,12 @@ func NewSet(name string, limits ...Values) (*Set, error) {
 }
 
 func newSet(name string, rules []Rule, shares []int) *Set {
-	s := &Set{name: name, space: Space(name), rules: rules, shares: shares, maxCost: math.MaxInt64, leaseLength: leaseLength(rules)}
+	s := &Set{name: name, space: Space(name), rules: rules, shares: shares, quota: -1, maxCost: math.MaxInt64, leaseLength: leaseLength(rules)}
 	text := fmt.Append([]byte(name), shares)
-	for _, r := range rules {
+	for i, r := range rules {
+		if r.IsQuota() && (s.quota < 0 || r.Period > rules[s.quota].Period) {
+			s.quota = i
+		}
 		if !r.PerRequest {
 			s.maxCost = min(s.maxCost, r.Capacity)
 		}
@@ -73,6 +77,12 @@ func (s *Set) Rules() []Rule { return s.rules }
 
 // Plain returns s's only limit if a State is all that it needs, or else nil.
 func (s *Set) Plain() *Rule { return s.plain }
+
+// Quota returns the index of s's longest quota, or -1 if it has none.
+func (s *Set) Quota() int { return s.quota }
+
+// IsQuota reports whether v is a fixed window of a day or more.
+func (v *Values) IsQuota() bool { return v.Algorithm == FixedWindow && v.Period >= Day }
 
 // Space is a hash of the namespace.
 func (s *Set) Space() uint64 { return s.space }

@@ -70,8 +70,8 @@ func (s *Store) takeAll(ctx context.Context, charges []store.Charge, results []s
 	if err := s.doLimitJob(ctx, j, charges[0].Timeout); err != nil {
 		return err
 	}
-	for i := range j.all {
-		res := limitop.Result(j.all[i].standings, j.all[i].now)
+	for i, c := range charges {
+		res := limitop.Result((*quota.Set)(c.Limits), j.all[i].standings, j.all[i].now)
 		res.Allowed, res.Passed = j.all[i].admitted() > 0, res.Passed|results[i].Passed
 		results[i] = res
 	}

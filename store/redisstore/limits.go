@@ -107,7 +107,7 @@ func (j *job) result() store.TakeResult {
 		}
 		standings = append(standings, st)
 	}
-	return limitop.Result(standings, j.now)
+	return limitop.Result(j.set, standings, j.now)
 }
 
 // Settle implements [store.Limiter].

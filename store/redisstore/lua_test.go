@@ -146,7 +146,7 @@ func (w *twin) take(set *quota.Set) {
 	admitted, standings, err := w.redis.TakeMany(set, w.key, cost, n)
 	w.compare(fmt.Sprint("take ", cost, n), set, fmt.Sprint(admitted, standings), fmt.Sprint(w.book.Take(nil, set, w.now, cost, n)), err)
 
-	res := limitop.Result(standings, w.now)
+	res := limitop.Result(set, standings, w.now)
 	w.note("refusal", !res.Allowed)
 	w.note("lockout", res.Lock == store.LockedOut)
 	w.note("block", res.Lock == store.Blocked)
