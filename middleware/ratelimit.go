@@ -23,7 +23,7 @@ type RateLimitConfig struct {
 	// KeyFunc's are. Nil means 1.
 	Cost func(*http.Request) (int64, error)
 
-	// Also lists up to 15 more charges, such as an organisation's beside its user's.
+	// Also lists more charges, such as an organisation's beside its user's.
 	// A request makes all of them or none, and the headers show the tightest. The
 	// fields below apply to each. Nil means none.
 	Also []Charge
@@ -115,8 +115,8 @@ func LimitByIP(limits ...ratelimit.Limit) func(http.Handler) http.Handler {
 func RateLimit(limiter *ratelimit.Limiter, cfg RateLimitConfig) func(http.Handler) http.Handler {
 	gate := cfg.gate("RateLimit", limiter)
 	list := append([]Charge{{Limiter: limiter, Key: cfg.Key, Cost: cfg.Cost, ShowKey: cfg.ShowKey}}, cfg.Also...)
-	if len(list) > 16 || slices.ContainsFunc(list, func(c Charge) bool { return c.Limiter == nil }) {
-		panic("middleware.RateLimit: RateLimitConfig.Also takes up to 15 charges, each with a Limiter from ratelimit.New")
+	if slices.ContainsFunc(list, func(c Charge) bool { return c.Limiter == nil }) {
+		panic("middleware.RateLimit: a charge in RateLimitConfig.Also has no Limiter; make one with ratelimit.New")
 	}
 	for i := range list {
 		if list[i].Key == nil {

@@ -11,18 +11,19 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/limitop"
 	"github.com/weir/weir/internal/quota"
 	"github.com/weir/weir/store"
 )
 
-// AllowAll makes up to 16 charges, such as a user's and an organisation's, all or
+// AllowAll makes several charges, such as a user's and an organisation's, all or
 // none. It returns a Decision for each, in order, and they agree on Allowed. In a
 // refusal, [Tightest] finds the one that refused. A key that had room says so by
 // [Decision.HadRoom], and has that one's RetryAfter. Charges to one key of one Limiter
 // count as one request with their costs added. The errors are those of [Limiter.AllowN].
 //
-// Keys in one store, or all in memory, are charged in one atomic step. Keys on
-// different servers are looked at together, and then charged one by one, the
+// Up to 16 keys in one store, or all in memory, are charged in one atomic step. More
+// keys, or keys on different servers, are looked at together and then charged one by one, the
 // nearest to its limit first. That takes a round trip for the look and one for
 // each key. It never admits too much, but a request that loses a race holds its
 // earlier charges until they are refunded.
@@ -30,9 +31,6 @@ import (
 // While a store fails, each Limiter's own outage policy answers for its charge.
 func AllowAll(ctx context.Context, charges ...Charge) ([]Decision, error) {
 	g := &group{charges: slices.Clone(charges), ds: make([]Decision, len(charges)), calls: make([]storeCall, len(charges))}
-	if len(charges) > quota.MaxLimits {
-		return g.ds, fmt.Errorf("ratelimit: AllowAll takes at most %d charges, not %d", quota.MaxLimits, len(charges))
-	}
 	if i := slices.IndexFunc(charges, func(c Charge) bool { return c.Limiter == nil }); i >= 0 {
 		return g.ds, fmt.Errorf("ratelimit: AllowAll's charge %d has no Limiter", i+1)
 	}
@@ -42,12 +40,25 @@ func AllowAll(ctx context.Context, charges ...Charge) ([]Decision, error) {
 	} else {
 		err = g.decide(ctx, take)
 	}
-	for i := range g.ds {
-		if d, l := &g.ds[i], charges[i].Limiter; len(l.hooks) > 0 {
-			l.emit(ctx, outcomeOf(d, err), d, d.cost, &g.calls[i], err)
+	g.emit(ctx, err)
+	return g.ds, err
+}
+
+// emit tells the hooks of each charge. Neighbors with the same Limiter and Label are
+// one request to them, which the tightest describes.
+func (g *group) emit(ctx context.Context, err error) {
+	for from, to := 0, 0; from < len(g.ds); from = to {
+		c, call := &g.charges[from], &g.calls[from]
+		for to++; to < len(g.ds) && c.Label != "" && g.charges[to].Label == c.Label && g.charges[to].Limiter == c.Limiter; to++ {
+			if other := &g.calls[to]; call.err == nil && (other.err != nil || !call.made) {
+				call = other
+			}
+		}
+		if len(c.Limiter.hooks) > 0 {
+			d := &g.ds[from+Tightest(g.ds[from:to])]
+			c.Limiter.emit(ctx, outcomeOf(d, err), d, d.cost, call, err)
 		}
 	}
-	return g.ds, err
 }
 
 // Tightest returns the index of the Decision to tell a client of, among those
@@ -197,7 +208,7 @@ func chargeTogether(ctx context.Context, members []member) error {
 	multi, ok := first.store.(store.MultiLimiter)
 	charges := make([]store.Charge, len(members))
 	for i, m := range members {
-		if !ok || m.failure != nil || slices.ContainsFunc(members[:i], m.overlaps) {
+		if !ok || i == limitop.MaxCharges || m.failure != nil || slices.ContainsFunc(members[:i], m.overlaps) {
 			return store.ErrApart
 		}
 		charges[i].Store = m.store

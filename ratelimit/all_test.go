@@ -213,7 +213,6 @@ func TestAllowAllChargesNothingBesideAChargeThatCannotPass(t *testing.T) {
 		"is negative":                {{Limiter: l, Key: "other", Cost: -1}},
 		"no usable limits":           {{Limiter: broken}},
 		"has no Limiter":             {{Key: "other"}},
-		"at most 16":                 slices.Repeat([]ratelimit.Charge{good}, 16),
 		"<nil>":                      {{Limiter: named(t, "banned", nil, "0/day")}},
 	} {
 		for _, charges := range [][]ratelimit.Charge{append([]ratelimit.Charge{good}, bad...), append(bad, good)} {
@@ -298,4 +297,18 @@ func TestAllowAllTellsEachLimitersHooksOnce(t *testing.T) {
 	if want := []string{"orgs allowed", "users allowed", "orgs spared", "users refused"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestAllowAllTakesMoreKeysThanOneStepHolds(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, connect func() backEnd) {
+		l := named(t, "api", connect(), "3/day")
+		var charges []ratelimit.Charge
+		for i := range 20 {
+			charges = append(charges, ratelimit.Charge{Limiter: l, Key: fmt.Sprint(i), Cost: int64(1 + i/19)})
+		}
+		together(t, true, charges...)
+		together(t, false, charges...)
+		wantUsed(t, l, "0", 1)
+		wantUsed(t, l, "19", 2)
+	})
 }

@@ -15,7 +15,8 @@ type Charge struct {
 
 	// Shadow marks the events as reported but not enforced.
 	Shadow bool
-	// Label is the Name in events. Empty means the Limiter's.
+	// Label is the Name in events. Empty means the Limiter's. In [AllowAll], charges in
+	// a row with the same Limiter and Label have one event, that of the tightest.
 	Label string
 	// Limits apply in place of the Limiter's own. Nil means those.
 	Limits []Limit
