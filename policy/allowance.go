@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -20,8 +21,8 @@ type allowance struct {
 	concurrency int               // or noCap
 	gives       parts             // those that the file names, if only as unlimited
 
-	calendar bool // a limit is a fixed window of a day or more
-	dated    bool // a limit is a month, or has a zone
+	window time.Duration // of its longest calendar quota, a fixed window of a day or more; zero for none
+	dated  bool          // a limit is a month, or has a zone
 }
 
 // parts is a set of an allowance's two halves.
@@ -39,6 +40,19 @@ type plan struct {
 	overrides map[string]*allowance // by a key's value
 }
 
+// of returns the allowance of the key with this value.
+func (p *plan) of(value string) *allowance { return cmp.Or(p.overrides[value], &p.allowance) }
+
+// affords reports whether cost can ever pass a's limits, and if not names one that it cannot.
+func (a *allowance) affords(cost int64) (_ ratelimit.Limit, ok bool) {
+	for _, l := range a.limits {
+		if !l.PerRequest && l.Count > 0 && cost > l.Capacity() {
+			return l, false
+		}
+	}
+	return ratelimit.Limit{}, true
+}
+
 // allowanceFields are the fields of the allowance in a T.
 func allowanceFields[T any](in func(*T) *allowance) []field[T] {
 	return []field[T]{
@@ -50,11 +64,12 @@ func allowanceFields[T any](in func(*T) *allowance) []field[T] {
 func (a *allowance) setCap(most int) { a.concurrency, a.gives = most, a.gives|capPart }
 
 func (a *allowance) setLimits(limits []ratelimit.Limit) {
-	a.limits, a.gives = limits, a.gives|limitsPart
-	a.dated = slices.ContainsFunc(limits, func(l ratelimit.Limit) bool { return l.Zone != "" || isMonth(l) })
-	a.calendar = slices.ContainsFunc(limits, func(l ratelimit.Limit) bool {
-		return l.Algorithm == ratelimit.FixedWindow && l.Period >= 24*time.Hour
-	})
+	a.limits, a.gives, a.window, a.dated = limits, a.gives|limitsPart, 0, false
+	for _, l := range limits {
+		if l.Algorithm == ratelimit.FixedWindow && l.Period >= 24*time.Hour {
+			a.window, a.dated = max(a.window, l.Period), a.dated || l.Zone != "" || isMonth(l)
+		}
+	}
 }
 
 func isMonth(l ratelimit.Limit) bool {
@@ -106,6 +121,7 @@ func (r *reader) plan(e entry) *plan {
 
 // overrides reads the allowances of single customers, each laid over the plan's.
 func (r *reader) overrides(v value, base allowance) map[string]*allowance {
+	r.nested = true
 	byValue, places := map[string]*allowance{}, map[string]value{}
 	for _, e := range r.entries(v, `a mapping with entries such as "acme: {limits: 5000/month}"`, strings.Clone) {
 		e.path = v.path + "[…]" // a key's value may be a credential

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 	"strings"
@@ -77,7 +76,7 @@ func (c *caller) claim(list []claim, u *ruling, d *demand, wanted parts) ([]clai
 		return append(list, cl), wanted &^ d.sure
 	}
 	if cl.key, cl.value = d.key.leaf(c.raw); pl != nil {
-		cl.plan, a = pl.name, cmp.Or(pl.overrides[cl.value], &pl.allowance)
+		cl.plan, a = pl.name, pl.of(cl.value)
 	}
 	if wanted&capPart != 0 && a.concurrency != noCap {
 		cl.most = &a.concurrency
@@ -92,37 +91,6 @@ func (c *caller) claim(list []claim, u *ruling, d *demand, wanted parts) ([]clai
 		list = append(list, cl)
 	}
 	return list, wanted &^ a.gives
-}
-
-// place names cl's state in the store.
-//
-// A plan's rules share what is kept under its name. But a calendar quota must outlive
-// a change of plan, so it is counted at a home as well: one for all the plans that
-// "auto" may choose, or else that of the rule which names the plan. The tighter of the
-// two decides. The home alone is enough for a dated plan that no rule names, since
-// no replica of any release counts that under its name.
-func (c *caller) place(cl *claim, pl *plan, a *allowance) {
-	owner, shadow := cl.d.owner, ""
-	if pl != nil {
-		if owner = pl.owner; cl.u.shadow {
-			shadow = "shadow " // it must not spend what the plan's other rules share
-		}
-	}
-	// Only the last part can hold a line break, so different parts never make one key.
-	keyOf := func(owner string) string { return shadow + owner + "\n" + c.keyID + "\n" + c.raw }
-	cl.own = keyOf(owner)
-	if cl.counted = cl.own; pl == nil || cl.limits == nil || !a.calendar {
-		return
-	}
-	switch home := c.s.homes[planOfKey{pl.id, c.keyID, cl.u.shadow}]; {
-	case cl.d.plan != autoPlan && a.dated:
-		cl.twin = keyOf(home)
-	case cl.d.plan != autoPlan:
-	case home == "" && a.dated:
-		cl.counted = keyOf("plan " + autoPlan)
-	default:
-		cl.counted, cl.twin = keyOf("plan "+autoPlan), cl.own
-	}
 }
 
 func (c *caller) findKey(k *key) error {

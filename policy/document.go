@@ -42,7 +42,7 @@ func documentFields() []field[document] {
 			d.plans = readSection(r, v, "free: {limits: 100/min}", planFields(), strings.ToLower, r.plan)
 		}},
 		{"rules", func(r *reader, v value, d *document) {
-			d.rules = readSection(r, v, "POST /login: {limits: 5/min}", ruleFields(), routeID, r.rule)
+			d.rules = readSection(r, v, "POST /login: {limits: 5/min}", ruleFields(), r.routeID, r.rule)
 		}},
 		{"targets", func(r *reader, v value, d *document) {
 			d.targets = readSection(r, v, "billing: {limits: 50/s}", targetFields(), strings.ToLower, r.target)
@@ -54,6 +54,14 @@ func documentFields() []field[document] {
 
 // document reads the file. It returns nil if none of it can be used.
 func (r *reader) document(src source) *document {
+	r.patterns = map[string]pattern{}
+	if d := r.sections(src); !r.trapped(src.data) {
+		return d
+	}
+	return nil
+}
+
+func (r *reader) sections(src source) *document {
 	root, ok := r.root(src)
 	if !ok {
 		return nil

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/ratelimit"
@@ -61,35 +62,35 @@ type ShareEvent struct {
 }
 
 func (p *Policy) tellShare(ctx context.Context, e ratelimit.ShareEvent) {
+	c := caller{s: p.current.Load()}
 	_, owned, _ := strings.Cut(e.Key, "\n")
-	id, raw, _ := strings.Cut(owned, "\n")
-	for _, u := range p.current.Load().rulings {
+	c.keyID, c.raw, _ = strings.Cut(owned, "\n")
+	for _, u := range c.s.rulings {
 		if u.label != e.Name || u.shadow {
 			continue
 		}
-		for _, d := range u.demands() {
-			if d.key.id == id {
-				k, value := d.key.leaf(raw)
-				p.env.OnShare(ctx, ShareEvent{Rule: u.route, KeyName: k.id, Key: value, Limit: e.Limit, Percent: e.Percent})
-				return
-			}
+		demands := slices.DeleteFunc(u.demands(), func(d demand) bool { return d.key.id != c.keyID })
+		if len(demands) == 0 {
+			return
+		}
+		k, value := demands[0].key.leaf(c.raw)
+		if !slices.ContainsFunc(demands, func(d demand) bool { return c.isTwin(e.Key, u, &d, value) }) { // its home tells
+			p.env.OnShare(ctx, ShareEvent{Rule: u.route, KeyName: k.id, Key: value, Limit: e.Limit, Percent: e.Percent})
 		}
 	}
 }
 
-// asideMark ends the label of a charge that is only the Policy's bookkeeping: a
-// quota's twin, or the look for a block on a key that has no limits.
+// asideMark ends the label of a charge that is only the Policy's look for a block, on a key that has no limits.
 const asideMark = "\n"
 
-// withoutAsides has hooks hear of each allowance once. Of an aside they hear only a
-// store's failure, and a block that nothing else would report.
+// withoutAsides has hooks hear of an aside only a store's failure, or a block.
 func withoutAsides(hooks []ratelimit.Hook) []ratelimit.Hook {
 	if len(hooks) == 0 {
 		return nil
 	}
 	return []ratelimit.Hook{func(ctx context.Context, e ratelimit.Event) {
 		var aside bool
-		if e.Name, aside = strings.CutSuffix(e.Name, asideMark); aside && (!e.Blocked || e.Limit.Count > 0) {
+		if e.Name, aside = strings.CutSuffix(e.Name, asideMark); aside && !e.Blocked {
 			if e.Outcome = ratelimit.OutcomePeeked; e.StoreErr == nil {
 				return
 			}

@@ -32,6 +32,7 @@ func TestUnusualRoutesThatAreMeantStillMatch(t *testing.T) {
 		"/v1.0/login": "/v1.0/login", "/items:batchGet": "/items:batchGet", "/@me": "/@me", "/~ann/a+b": "/~ann/a+b",
 		"/odata/$batch": "/odata/$batch", "/Users(1)": "/Users(1)", "/at/52.5,13.4": "/at/52.5,13.4", "/a%2Cb": "/a,b", "/a%5B0%5D": "/a[0]",
 		"/files/{path...}": "/files/a/b", "PURGE /a": "PURGE /a", "192.0.2.7/a": "GET http://192.0.2.7/a", "/.well-known/": "/.well-known/a",
+		"/Patient/{id}/$everything": "/Patient/7/$everything", "/c++/": "/c++/a",
 	} {
 		newRig(t, roomyRules(route)).wantLimit("1000000", line)
 	}
@@ -126,6 +127,18 @@ func TestSpecialSpacesAreNamed(t *testing.T) {
 		}
 	}
 	describe(t, rules("/: {limits: 5/min} # note:\u00a0fine"))
+	wantProblem(t, program(), rules("/:\n    limits: 5/min\n    also:\n    - key: account\n      limits: 9/min\n    \u00a0\u00a0cost: 2"), "no-break space")
+}
+
+func TestOddTextThatHasOneMeaningLoads(t *testing.T) {
+	want := describe(t, rules("/a: {limits: [1/s, 5/min]}"))
+	for _, rule := range []string{"\u00a0/a: {limits: [1/s, 5/min]}", "/a:\n    \u00a0limits: [1/s,\n      \u00a05/min]"} {
+		if got := describe(t, rules(rule)); got != want {
+			t.Errorf("%q: got %s, want %s", rule, got, want)
+		}
+	}
+	describe(t, rules("/a: {limits: 10/s name=read;write}"))
+	describe(t, "version: 1\ntargets: {a1: {limits: 1/s}, 2: {limits: 1/s}, b: {fallbacks: [a1,2]}}")
 }
 
 func TestCommentAroundJSONIsNamed(t *testing.T) {

@@ -139,6 +139,20 @@ func TestRuleThatKeepsNothingOrChangesNothingIsAProblem(t *testing.T) {
 		wantProblem(t, program(), rules("/: {limits: 5/s}", rule), "the rule has no limits")
 	}
 	wantProblem(t, program(), rules("/: {limits: 5/s}", "/a: {cost: 6}"), `rules["/a"].cost: a cost of 6 can never pass`)
-	wantProblem(t, program(), rules("/: {limits: 9/s, cost: 6}", "/a: {limits: 5/s}"), `rules["/a"]: a cost of 6 can never pass…a lower cost of its own`)
+	wantProblem(t, program(), rules("/: {limits: 9/s, cost: 6}", "/a: {also: {key: ip, limits: 5/s}}"), `rules["/a"]: a cost of 6 can never pass…a lower cost of its own`)
 	wantProblem(t, program(), rules("/: {limts: 5/s}", "/a: {cost: 2}"), "unknown field")
+}
+
+// Each of these rules could once be written with no thought of the other.
+func TestCostAndLimitsOfTwoRulesAreNotJoinedIfNothingWouldPass(t *testing.T) {
+	const plans = "plans: {small: {limits: 2/day}, slots: {concurrency: 1}}"
+	for _, pair := range [][]string{
+		{"/: {limits: 90/day, cost: 6}", "/a: {limits: 2/day}"},
+		{"/: {limits: 90/day, cost: 6}", "/a: {plan: small}"},
+		{"/: {limits: 2/day}", "/a: {plan: slots, cost: 6}"},
+		{"/: {limits: 2/day}", "/a: {concurrency: 1, cost: 6}"},
+		{"/: {plan: small}", "/a: {kill: false, cost: 6}"},
+	} {
+		newRig(t, rules(pair...)+plans).want([]int{200, 200, 429}, "/a")
+	}
 }

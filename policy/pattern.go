@@ -120,8 +120,9 @@ func checkPath(route string) *fault {
 	return nil
 }
 
-// meant is no mistake: a wildcard, which ServeMux judges, or one of OData's words.
-var meant = regexp.MustCompile(`\{[^/]*\}|\$(batch|count|metadata|ref|value)\b`)
+// meant is no mistake: a wildcard, which ServeMux judges, or an operation of OData or FHIR.
+var meant = regexp.MustCompile(`\{[^/]*\}|\$(batch|count|crossjoin|entity|links|metadata|ref|value|` +
+	`apply|document|everything|expand|export|graphql|import|lastn|lookup|match|meta|subsumes|summary|translate|validate)\b`)
 
 // notDomain is the end of a version or of a file's name, which no host has.
 var notDomain = regexp.MustCompile(`(?i)\.(v?\d\w*|x|php|html?|json|aspx?|jsp)\.?$`)
@@ -136,7 +137,7 @@ var mistakes = []struct {
 	{regexp.MustCompile(`\*`), "* is not a wildcard", `end the path with a slash to cover all below it, as in "/v1/", or write {name} for one segment`},
 	{regexp.MustCompile(`\.\.\.(/|$)|…`), "dots are not a wildcard", `end the path with a slash to cover all below it, as in "/v1/"`},
 	{regexp.MustCompile(`[?#]`), "a route has no query or fragment", "write the path alone"},
-	{regexp.MustCompile(`[|｜，、；]|,([^-\d]|$)|[;&+]/`), "a route has one path", "write a rule for each" + literally},
+	{regexp.MustCompile(`[|｜，、；]|,([^-\d]|$)|[;&]/|[^+]\+/`), "a route has one path", "write a rule for each" + literally},
 	{regexp.MustCompile(`/[:(｛]|/\$|[][<>]|%[a-zA-Z]?(/|$)`), "a wildcard stands in braces", `write it as in "/users/{id}"` + literally},
 	{regexp.MustCompile(`\\|\^|\.\+|\$$`), "a route is no regular expression", "write {name} for one segment, or end the path with a slash" + literally},
 	{regexp.MustCompile("[.:;\"'`‘’“”]$"), "the path ends in punctuation", "remove it" + literally},
@@ -186,8 +187,8 @@ func (p pattern) String() string {
 }
 
 // conflicts reports whether some request matches both, with neither the more specific.
-func (p pattern) conflicts(q pattern) bool {
-	return p.host == q.host && p.overlaps(q) && p.covers(q) == q.covers(p)
+func (p *pattern) conflicts(q *pattern) bool {
+	return p.host == q.host && p.overlaps(q) && p.covers(*q) == q.covers(*p)
 }
 
 // narrowness is greater than that of every pattern that contains p.
@@ -207,9 +208,9 @@ func (p pattern) narrowness() int {
 }
 
 // contains reports whether q is a narrower route than p.
-func (p pattern) contains(q pattern) bool { return p.host == q.host && p.overlaps(q) && p.covers(q) }
+func (p pattern) contains(q pattern) bool { return p.host == q.host && p.overlaps(&q) && p.covers(q) }
 
-func (p pattern) overlaps(q pattern) bool {
+func (p *pattern) overlaps(q *pattern) bool {
 	if len(p.segments) > len(q.segments) {
 		p, q = q, p
 	}

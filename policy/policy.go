@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weir/weir/headers"
 	"github.com/weir/weir/internal/admit"
@@ -30,6 +31,7 @@ type Policy struct {
 
 	current atomic.Pointer[snapshot] // written under mu
 	status  atomic.Pointer[Status]   // likewise
+	blocks  blocks
 
 	mu       sync.Mutex
 	source   source // the last version that was loaded or refused
@@ -55,6 +57,7 @@ func Load(path string, cfg Config) (*Policy, error) {
 	if err := r.report(path, p.source.err); err != nil {
 		return nil, err
 	}
+	p.blocks.until = map[namedKey]time.Time{}
 	p.current.Store(&snapshot{})
 	if err = p.open(); err == nil {
 		err = p.install(context.Background(), r.next(p.current.Load(), d))
@@ -85,8 +88,9 @@ func (p *Policy) install(ctx context.Context, next *snapshot) error {
 	if err := p.outbound.apply(next); err != nil {
 		return err
 	}
-	known := map[string]*ruling{}
-	for _, u := range p.current.Swap(next).rulings {
+	last, known := p.current.Swap(next), map[string]*ruling{}
+	p.extendBlocks(ctx, last, next)
+	for _, u := range last.rulings {
 		known[u.id] = u
 	}
 	for _, u := range next.rulings {

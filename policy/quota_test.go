@@ -336,3 +336,69 @@ func TestQuotaOfSeveralKeysHoldsOnACluster(t *testing.T) {
 		t.Error("a request was decided without the store")
 	}
 }
+
+func TestReloadThatMovesAQuotaKeepsWhatWasUsed(t *testing.T) {
+	for _, quota := range []string{"%d/day fixed_window", "[100/s, %d/7d fixed_window]", "%d/month"} {
+		var plans string
+		for _, n := range []int{4, 6, 7} {
+			plans += fmt.Sprintf("\n  p%d: {limits: "+quota+"}", n, n)
+		}
+		for _, steps := range [][3]string{
+			{"plan: p4", "plan: p6", "plan: p7"},
+			{"limits: " + fmt.Sprintf(quota, 4), "plan: p6", "limits: " + fmt.Sprintf(quota, 7)},
+		} {
+			synctest.Test(t, func(t *testing.T) {
+				text := func(step string) string { return rules("/: {key: account, "+step+"}") + "plans:" + plans }
+				var shares []int64
+				g := newRig(t, text(steps[0]), func(c *policy.Config) {
+					c.Shares, c.OnShare = []int{80}, func(_ context.Context, e policy.ShareEvent) { shares = append(shares, e.Limit.Count) }
+				})
+				var got []int
+				for _, step := range steps {
+					g.reload(text(step))
+					got = append(got, g.passed(9, "/", ann))
+				}
+				time.Sleep(40 * 24 * time.Hour)
+				if got = append(got, g.passed(9, "/", ann)); !slices.Equal(got, []int{4, 2, 1, 7}) || !slices.Equal(shares, []int64{4, 6, 7, 7}) {
+					t.Errorf("%s %q: %v passed, and shares of %v were told", quota, steps, got, shares)
+				}
+			})
+		}
+	}
+}
+
+func TestMonthOfANamedPlanIsKeptWhenTheProgramBeginsToChoose(t *testing.T) {
+	const plans = "plans: {free: {limits: 3/month}, pro: {limits: 5/month}}"
+	g := newRig(t, rules("/: {key: account, plan: free}")+plans)
+	g.want([]int{200, 200, 200}, "/", ann)
+	g.reload(rules("/: {key: account, plan: auto}") + plans)
+	g.want([]int{429}, "/", ann, free)
+	g.want([]int{200, 200, 429}, "/", ann, "Plan: pro")
+}
+
+func TestRulesThatLeaveOnePlanForTwoDoNotShareADay(t *testing.T) {
+	const plans = "plans: {a: {limits: 2/day fixed_window}, b: {limits: 2/day fixed_window}, c: {limits: 2/day fixed_window}}"
+	g := newRig(t, rules("/x: {plan: a}", "/y: {plan: a}")+plans)
+	g.reload(rules("/x: {plan: b}", "/y: {plan: c}") + plans)
+	g.want([]int{200, 200, 429}, "/x")
+	g.want([]int{200, 200, 429}, "/y")
+}
+
+func TestHooksHearOneRefusalWhicheverKeyOfAQuotaRefuses(t *testing.T) {
+	g := newRig(t, rules("/auto: {key: account, plan: auto}", "/named: {key: account, plan: p}")+"plans: {p: {limits: 2/month}}")
+	g.want([]int{200, 200}, "/named", ann)
+	g.charged()
+	g.want([]int{429}, "/auto", ann, "Plan: p")
+	if e := g.decided; len(e) != 1 || e[0].Outcome != ratelimit.OutcomeRefused || e[0].Name != "policy /auto" || e[0].Limit != ratelimit.PerMonth(2) {
+		t.Errorf("got the events %+v, want one refusal", e)
+	}
+}
+
+func TestRequestWithManyChargesIsDecided(t *testing.T) {
+	const also = "also: [{key: ip, limits: 2/day}, {key: ip, limits: 3/day}, {key: account, limits: 4/day}, {key: global, limits: 5/day}]"
+	var lines []string
+	for _, route := range []string{"/", "/a", "example.com/", "example.com/a"} {
+		lines = append(lines, route+": {limits: 9/day, "+also+"}")
+	}
+	newRig(t, rules(lines...)).want([]int{200, 200, 429}, "/b/../a", ann)
+}

@@ -18,10 +18,12 @@ import (
 // A reader turns one version of the file into blocks, and gathers its problems.
 type reader struct {
 	env      *environment
+	patterns map[string]pattern
 	problems []Problem
 	failures int // every problem, listed or not
 
 	halfWritten bool // and that is the only problem
+	nested      bool // some field would be valid a level higher too, so a slip in indentation need not show
 }
 
 // A value is a node of the file, with where to report it.
@@ -142,9 +144,8 @@ func (r *reader) items(v value) []value {
 	if v.node.Kind != yaml.SequenceNode {
 		return []value{v}
 	}
-	content := rejoin(v.node)
-	items := make([]value, len(content))
-	for i, n := range content {
+	items := make([]value, len(v.node.Content))
+	for i, n := range v.node.Content {
 		items[i] = value{node: follow(n), place: n, path: fmt.Sprintf("%s[%d]", v.path, i)}
 	}
 	return items

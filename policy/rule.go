@@ -87,8 +87,19 @@ func ruleFields() []field[rule] {
 	}...)
 }
 
-func routeID(name string) string {
-	if p, f := parsePattern(name); f == nil {
+// pattern parses each good route once.
+func (r *reader) pattern(text string) (p pattern, f *fault) {
+	p, known := r.patterns[text]
+	if !known {
+		if p, f = parsePattern(text); f == nil {
+			r.patterns[text] = p
+		}
+	}
+	return p, f
+}
+
+func (r *reader) routeID(name string) string {
+	if p, f := r.pattern(name); f == nil {
 		return p.String()
 	}
 	return name
@@ -99,7 +110,7 @@ func (r *reader) rule(e entry) *rule {
 		key: r.env.keys["ip"], allowance: allowance{concurrency: noCap}, cost: 1, owner: e.id, route: strings.Join(strings.Fields(e.name), " "),
 	}}
 	var f *fault
-	if u.pattern, f = parsePattern(e.name); f != nil && hide(e.name) != e.name {
+	if u.pattern, f = r.pattern(e.name); f != nil && hide(e.name) != e.name {
 		r.fail(e.value, quote(e.name)+" is not a host's name and a path", "write the route with no scheme, user or port")
 	} else if f != nil {
 		r.fail(e.value, f.message, f.mend)
@@ -116,6 +127,7 @@ func (r *reader) finish(t *term, given map[string]value) {
 }
 
 func (r *reader) also(v value, u *rule) {
+	r.nested = true
 	items := r.items(v)
 	if len(items) > maxAlso {
 		r.fail(v, "there are more than 4 further charges", "remove some; one key can have a list of limits")
@@ -152,7 +164,7 @@ func (r *reader) cost(v value, t *term) {
 // checkRules finds the problems that lie between blocks.
 func (r *reader) checkRules(d *document) {
 	var checked []*block[rule]
-	var patterns []pattern
+	var patterns []*pattern
 	planNames := append(d.plans.ids(), autoPlan)
 	for _, b := range d.rules.blocks {
 		u, before := b.value, r.failures
@@ -167,7 +179,7 @@ func (r *reader) checkRules(d *document) {
 			r.failConflict(b.at, fmt.Sprintf("%s on line %d", quote(checked[i].name), checked[i].at.place.Line))
 			checked[i].value = nil
 		}
-		if checked, patterns = append(checked, b), append(patterns, u.pattern); r.failures > before {
+		if checked, patterns = append(checked, b), append(patterns, &u.pattern); r.failures > before {
 			b.value = nil
 		}
 	}
@@ -198,11 +210,11 @@ func (r *reader) checkRules(d *document) {
 
 func (r *reader) checkCosts(b *block[rule], u *ruling) {
 	for _, d := range u.demands() {
-		i := slices.IndexFunc(d.limits, func(l ratelimit.Limit) bool { return !l.PerRequest && l.Count > 0 && d.cost > l.Capacity() })
-		if i < 0 || d.costOf != nil || d.may&limitsPart == 0 {
+		limit, ok := d.affords(d.cost)
+		if ok || d.costOf != nil || d.may&limitsPart == 0 {
 			continue
 		}
-		message := fmt.Sprintf("a cost of %d can never pass the limit %q", d.cost, d.limits[i])
+		message := fmt.Sprintf("a cost of %d can never pass the limit %q", d.cost, limit)
 		if b.value.has("cost") {
 			r.fail(b.value.places["cost"], message, "lower the cost or raise the limit")
 		} else if d.route == u.route { // or else the broader rule has this problem

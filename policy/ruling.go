@@ -59,8 +59,8 @@ func arrange(name string, rules map[string]*rule, plans map[string]*plan) arrang
 		u := &ruling{rule: *written, broader: a.enforced.around(written.pattern)}
 		u.label = name + " " + u.route
 		u.aside = u.label + asideMark
-		u.inherit()
-		u.lay(gives)
+		u.inherit(plans)
+		u.lay(gives, plans)
 		a.rulings = append(a.rulings, u)
 		if a.all.add(u); !u.shadow || u.kill {
 			a.enforced.add(u)
@@ -105,7 +105,7 @@ func (u *ruling) demands() []demand { return slices.Concat(u.stack, u.further) }
 func (u *ruling) exempt() bool { return u.gives&limitsPart != 0 && u.unlimited() }
 
 // inherit fills in the fields that u does not name, but for its allowance.
-func (u *ruling) inherit() {
+func (u *ruling) inherit(plans map[string]*plan) {
 	b := u.broader
 	if b == nil {
 		return
@@ -121,7 +121,7 @@ func (u *ruling) inherit() {
 	if keeps("key", b.key.id != "ip" && (limits || u.concurrency != noCap)) {
 		u.key = b.key
 	}
-	if keeps("cost", limits && (b.cost != 1 || b.costOf != nil)) {
+	if u.fits(b.cost, plans) && keeps("cost", limits && (b.cost != 1 || b.costOf != nil)) {
 		u.cost, u.costOf = b.cost, b.costOf
 	}
 	if keeps("count_status", limits && b.counts != nil) {
@@ -142,7 +142,7 @@ func (u *ruling) inherit() {
 }
 
 // lay works out u's demands.
-func (u *ruling) lay(gives map[string]demand) {
+func (u *ruling) lay(gives map[string]demand, plans map[string]*plan) {
 	demandOf := func(t term) demand {
 		d := demand{may: t.gives, sure: t.gives}
 		if t.plan != "" {
@@ -167,8 +167,13 @@ func (u *ruling) lay(gives map[string]demand) {
 		if d.may &^= settled; d.may == 0 || d.plan != "" && d.plan == u.plan {
 			continue
 		}
-		if d.term = d.chargedAs(&u.term, u.has); u.has("key") && !u.limited() {
+		// A cost that stands beside a rule's own allowance or kill switch may be meant for that alone.
+		ownCost := u.has("cost") && (u.limited() || u.has("kill")) && d.may&limitsPart != 0 && !d.fits(u.cost, plans)
+		if d.term = d.chargedAs(&u.term, func(field string) bool { return u.has(field) && (field != "cost" || !ownCost) }); u.has("key") && !u.limited() {
 			d.key = u.key
+		}
+		if ownCost && !slices.Contains(u.kept, "cost") {
+			u.kept = append(u.kept, "cost")
 		}
 		// A login with limits by address has no account to count a cap by.
 		d.optional = d.optional || d.may == capPart && (u.exempt() || d.key.id != u.key.id)
@@ -180,6 +185,17 @@ func (u *ruling) lay(gives map[string]demand) {
 			u.kept = append(u.kept, "concurrency")
 		}
 	}
+}
+
+// fits reports whether cost can pass the limits of t, or of the plan that it names. A
+// rule keeps neither a cost nor limits in such a way that all its requests are refused.
+func (t *term) fits(cost int64, plans map[string]*plan) bool {
+	a := &t.allowance
+	if pl := plans[t.plan]; pl != nil {
+		a = &pl.allowance
+	}
+	_, ok := a.affords(cost)
+	return ok
 }
 
 // chargedAs returns t with those of other's cost, count_status and on_outage that takes picks.

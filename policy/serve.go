@@ -61,7 +61,7 @@ func (p *Policy) charges(list []admit.Charge, claims []claim) []admit.Charge {
 			continue
 		case cl.limits != nil:
 			if list = p.withLimits(list, cl, cl.counted, cl.u.label, cl.limits); cl.twin != "" {
-				list = p.withLimits(list, cl, cl.twin, cl.u.aside, cl.limits)
+				list = p.withLimits(list, cl, cl.twin, cl.u.label, cl.limits)
 			}
 		case !cl.u.shadow && !slices.ContainsFunc(claims, cl.limitedBy):
 			// Only a limiter knows of a block, so a key with a cap alone asks one too.

@@ -18,6 +18,7 @@ type snapshot struct {
 	targetOrder []string // of two targets with one URL, the first gets its requests
 
 	arrangement
+	moves map[holder]move // by the term whose quota has moved
 
 	text     []byte // of the file, as last read
 	loadedAt time.Time
@@ -41,6 +42,7 @@ func (r *reader) next(last *snapshot, d *document) *snapshot {
 	r.overlayRules(s, d.rules)
 	r.overlayTargets(s, d.targets)
 	s.arrangement = arrange(r.env.Name, s.rules, s.plans)
+	s.moves = s.movesFrom(last)
 	return s
 }
 
@@ -57,7 +59,7 @@ func (r *reader) overlayRules(next *snapshot, s section[rule]) {
 			b.value = nil // its plan is new and malformed, which is reported
 		}
 		if b.value == nil && next.rules[b.id] == nil {
-			if p, f := parsePattern(b.name); f == nil {
+			if p, f := r.pattern(b.name); f == nil {
 				absent = append(absent, p)
 			}
 		}
@@ -67,7 +69,7 @@ func (r *reader) overlayRules(next *snapshot, s section[rule]) {
 		if next.rules[b.id] != nil {
 			return true
 		}
-		if i := slices.IndexFunc(kept, func(old *rule) bool { return old.pattern.conflicts(u.pattern) }); i >= 0 {
+		if i := slices.IndexFunc(kept, func(old *rule) bool { return old.pattern.conflicts(&u.pattern) }); i >= 0 {
 			r.failConflict(b.at, quote(kept[i].route)+", which stays while the file has problems")
 			return false
 		}

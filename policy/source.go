@@ -64,6 +64,21 @@ var traps = []struct {
 	{regexp.MustCompile(`^\x{feff}?(?:\s|#.*\n)*(//|/\*|<!--|-- |;)`), "this is not how a comment is written", "start the comment with #, or remove it"},
 }
 
+// trapped looks for a trap in a file that has problems, or could hide one. It then
+// reports that in place of them.
+func (r *reader) trapped(data []byte) bool {
+	if len(data) > maxFileBytes || r.failures == 0 && !r.nested {
+		return false
+	}
+	for _, trap := range traps {
+		if at := trap.shape.FindSubmatchIndex(data); at != nil {
+			r.problems, r.failures = nil, 0
+			return !r.fail(value{place: placeOf(data, at[2])}, trap.message, trap.mend)
+		}
+	}
+	return false
+}
+
 func placeOf(data []byte, offset int) *yaml.Node {
 	before := data[:min(offset, len(data))]
 	return &yaml.Node{Line: bytes.Count(before, []byte("\n")) + 1, Column: len(before) - bytes.LastIndexByte(before, '\n')}
@@ -79,11 +94,6 @@ func (r *reader) root(src source) (root value, ok bool) {
 	}
 	if len(src.data) > maxFileBytes {
 		return root, r.fail(root, "the file is larger than 1 MiB", "shorten it; it may have 1,000 rules, which can share their limits through a plan")
-	}
-	for _, trap := range traps {
-		if at := trap.shape.FindSubmatchIndex(src.data); at != nil {
-			return root, r.fail(value{place: placeOf(src.data, at[2])}, trap.message, trap.mend)
-		}
 	}
 	var docs []yaml.Node
 	if err := yaml.Load(src.data, &docs, yaml.WithAllDocuments(),

@@ -48,7 +48,7 @@ type Usage struct {
 //
 // While the store fails it returns an error, whatever the outage policy.
 func (p *Policy) Usage(ctx context.Context, name, value string, plans ...string) ([]Usage, error) {
-	claims, err := p.claimsOf(name, value, plans)
+	claims, err := p.claimsOf(p.current.Load(), name, value, plans)
 	if err != nil {
 		return nil, err
 	}
@@ -113,55 +113,8 @@ func (p *Policy) limitCharges(cl *claim) (list []ratelimit.Charge) {
 	return list
 }
 
-// Block refuses a key, given as for [Policy.Usage], for d: on every replica, under
-// every plan, and at each rule that asks for the key now. A rule or a plan that is
-// added later does not know of it.
-//
-// Like Unblock and Reset, it makes a store call for each of the key's allowances. After
-// an error it may have reached only some, and is safe to repeat.
-func (p *Policy) Block(ctx context.Context, name, value string, d time.Duration) error {
-	if d <= 0 {
-		return fmt.Errorf("%w: a block of %v; give how long to refuse the key, or lift a block with Unblock", ErrBadQuery, d)
-	}
-	return p.operate(ctx, name, value, func(l *ratelimit.Limiter, ctx context.Context, key string) error { return l.Block(ctx, key, d) })
-}
-
-// Unblock lifts a key's block and its lockouts, and keeps what it has used.
-func (p *Policy) Unblock(ctx context.Context, name, value string) error {
-	return p.operate(ctx, name, value, (*ratelimit.Limiter).Unblock)
-}
-
-// Reset gives a key all its allowances back, and lifts its block and its lockouts.
-func (p *Policy) Reset(ctx context.Context, name, value string) error {
-	return p.operate(ctx, name, value, (*ratelimit.Limiter).Reset)
-}
-
-func (p *Policy) operate(ctx context.Context, name, value string, do func(*ratelimit.Limiter, context.Context, string) error) error {
-	claims, err := p.claimsOf(name, value, nil)
-	if err != nil {
-		return err
-	}
-	type place struct {
-		limiter *ratelimit.Limiter // each remembers a block for its own outages
-		key     string
-	}
-	var calls errgroup.Group
-	calls.SetLimit(maxCalls)
-	done := map[place]bool{}
-	for _, cl := range claims {
-		for _, key := range []string{cl.own, cl.counted, cl.twin} {
-			if at := (place{p.limiters[cl.d.onOutage], key}); key != "" && !done[at] {
-				done[at] = true
-				calls.Go(func() error { return do(at.limiter, ctx, key) })
-			}
-		}
-	}
-	return calls.Wait()
-}
-
 // claimsOf returns what the rules ask of one key, under each of plans or else under all.
-func (p *Policy) claimsOf(name, value string, plans []string) (claims []claim, err error) {
-	s := p.current.Load()
+func (p *Policy) claimsOf(s *snapshot, name, value string, plans []string) (claims []claim, err error) {
 	if value == "" {
 		return nil, fmt.Errorf("%w: the key's value is empty", ErrBadQuery)
 	}

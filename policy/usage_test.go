@@ -250,3 +250,24 @@ func TestBlockAndSpentMonthHoldInAnOutage(t *testing.T) {
 		t.Error("the hook did not hear of the failure")
 	}
 }
+
+func TestBlockReachesRulesAndPlansThatAReloadAdds(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, on func(*policy.Config)) {
+		before := rules("/v1/: {key: account, plan: auto}") + "plans: {free: {limits: 9/day}}"
+		after := rules("/v1/: {key: account, plan: auto}", "/new: {key: account, limits: 9/day}") + "plans: {free: {limits: 9/month}, pro: {limits: 99/day}}"
+		operator, g := newRig(t, before, on), newRig(t, before, on)
+		must(t, operator.Block(t.Context(), "account", "ann", time.Hour))
+		must(t, operator.Block(t.Context(), "account", "bob", time.Hour))
+		must(t, g.Unblock(t.Context(), "account", "bob"))
+		operator.reload(after)
+		g.reload(after)
+		for _, line := range []string{"/v1/a", "/new"} {
+			for _, plan := range []string{free, "Plan: pro"} {
+				g.want([]int{429}, line, ann, plan)
+				g.want([]int{200}, line, bob, plan)
+			}
+		}
+		must(t, g.Unblock(t.Context(), "account", "ann"))
+		g.want([]int{200}, "/new", ann)
+	})
+}

@@ -79,7 +79,8 @@ func (r *reader) outage(v value) (o ratelimit.Outage) {
 
 func (r *reader) limits(v value) (limits []ratelimit.Limit) {
 	const want = "a limit such as 100/min, or a list such as [10/s, 1000/day]"
-	before := r.failures
+	before, whole := r.failures, *v.node
+	whole.Content, v.node = rejoin(v.node), &whole
 	for _, item := range r.items(v) {
 		text, ok := r.text(item, want)
 		if !ok {

@@ -12,10 +12,10 @@ import (
 
 const nextLimit = `\s*\d[\d.,_' ]*(?:r|reqs?|requests?)?\s*(?:/|per\b)`
 
-// listMark matches a separator as its group, and quoted text so as to pass over it.
+// listMark matches a separator as its group, and quoted text or a name so as to pass over it.
 // A comma or line break counts only before a limit, since an option may follow
 // one too. A comma between two digits is part of a number.
-var listMark = regexp.MustCompile(`(?i)` + quotedText + `|\d,\d|(;)|(,?\s+and\s|[,\n])` + nextLimit)
+var listMark = regexp.MustCompile(`(?i)` + quotedText + `|name\s*[=:]\s*(?:[^\s,";]*;\pL)+|\d,\d|(;)|(,?\s+and\s|[,\n])` + nextLimit)
 
 // ParseLimits reads one limit as [ParseLimit] does, or up to 16 with a semicolon,
 // a comma, "and" or a line break between them, as in "50/hour; 2/day". The error
