@@ -93,8 +93,8 @@ func (a *attempt) send() {
 // roundTrip holds the inner transport to the time limit, and to a RoundTripper's contract.
 func (a *attempt) roundTrip() (*http.Response, error) {
 	ctx := httptrace.WithClientTrace(a.out.Context(), a.wire.init(a.out, a.upload))
-	if a.earlier > 0 {
-		ctx = reqstate.WithEarlierAttempts(ctx, a.earlier)
+	if n := a.sentBefore(); n > 0 {
+		ctx = reqstate.WithEarlierAttempts(ctx, n)
 	}
 	a.mu.Lock()
 	if ctx, a.cancel = context.WithCancelCause(ctx); a.cutBy != nil {

@@ -222,7 +222,7 @@ func (c *call) answer() *http.Response {
 func (c *call) failure() *Error {
 	e := &Error{Attempts: c.event.Attempt, MaybeProcessed: c.maybeProcessed(), IdempotencyKey: c.key, RetryAfter: c.retryAfter}
 	for _, o := range c.history {
-		if o.Fate != schedule.NotRun || o.Resent {
+		if o.MayHaveRun() {
 			e.IdempotencyKey = c.keyAt(o.Target)
 		}
 	}

@@ -2,11 +2,13 @@ package retryclient_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -243,4 +245,47 @@ func TestA429FromAHandlerThatRanIsAFailureLikeAnyOther(t *testing.T) {
 		post(t.Context(), newClient(t, s, retryclient.Config{}), "Connect-Protocol-Version: 1")
 		want(t, "attempts at a Connect server", s.count(), 1)
 	})
+}
+
+func TestAPaymentThatMayHaveRunFollowsARedirectOnlyToItsOwnRecords(t *testing.T) {
+	for name, c := range map[string]struct {
+		first       step
+		to, records string
+		follows     bool
+	}{
+		"another host":              {fail(errReset), "https://spare.test/api/v2/b", "", false},
+		"another host, after a 502": {reply(502), "https://elsewhere.test/", "eu", false},
+		"the same host":             {fail(errReset), "/v1/b", "", true},
+		"the same records":          {fail(errReset), "https://spare.test/api/v2/b", "eu", true},
+		"nothing ran":               {reply(429), "https://elsewhere.test/", "", true},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			s, targets := play(c.first, reply(307, "Location: "+c.to), reply(201)), pair()
+			targets[0].Records, targets[1].Records = c.records, c.records
+			a := post(t.Context(), newClient(t, s, retryclient.Config{Targets: targets}), "Idempotency-Key: k")
+			want(t, "followed", s.count() == 3, c.follows)
+			want(t, "MaybeProcessed", doubtful(a) != nil, !c.follows)
+		})
+	}
+}
+
+func TestTheClientsTimeoutDoesNotHideThatAPaymentMayHaveRun(t *testing.T) {
+	late := func(req *http.Request) (*http.Response, error) { // the client's own timer wins any tie
+		defer time.Sleep(time.Microsecond)
+		return hang(req)
+	}
+	for name, steps := range map[string][]step{"it hangs": {late}, "its receipt hangs": {reply(303, "Location: /receipt"), late}} {
+		for _, timeout := range []time.Duration{100 * ms, 30 * second} {
+			virtual(t, fmt.Sprint(name, "/", timeout), func(t *testing.T) {
+				s := play(steps...)
+				client := newClient(t, s, retryclient.Config{AddIdempotencyKey: true})
+				client.Timeout = timeout
+				a := post(t.Context(), client)
+				if e := doubtful(a); e == nil || e.IdempotencyKey != s.field("Idempotency-Key")[0] || !os.IsTimeout(a.err) {
+					t.Errorf("got %v, want a timeout with MaybeProcessed and the key", a.err)
+				}
+				want(t, "it had nearly all its time", time.Since(s.start) >= max(timeout*95/100, timeout-50*ms), true)
+			})
+		}
+	}
 }

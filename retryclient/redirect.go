@@ -20,6 +20,7 @@ type hop struct {
 	fate   schedule.Fate
 	key    string
 	due    time.Time // from its Retry-After
+	sent   int       // the attempts so far
 
 	target  *target  // that sent the redirect
 	at      *url.URL // from here
@@ -56,17 +57,22 @@ func (a *attempt) handOver(doubt schedule.Fate) {
 		h = *a.from
 	}
 	h.key, h.target, h.at, h.strayed = a.keyAt(a.step.Target), a.target, at, h.strayed || elsewhere
+	h.sent = a.sentBefore() + 1
 	wait, _ := headers.ParseRetryAfter(resp.Header, time.Now())
 	h.due = time.Now().Add(wait)
-	switch {
-	case a.outcome.Fate == schedule.NotRun:
-		h.fate = doubt
-	case resp.StatusCode == http.StatusTemporaryRedirect || resp.StatusCode == http.StatusPermanentRedirect:
+	h.fate = schedule.Lost // what follows is a GET, which says nothing of this request
+	if resp.StatusCode == http.StatusTemporaryRedirect || resp.StatusCode == http.StatusPermanentRedirect {
 		h.fate = max(doubt, schedule.Forwarded)
-	default:
-		h.fate = schedule.Lost // what follows is a GET, which says nothing of this request
 	}
 	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), hopKey{}, &h))
+}
+
+// sentBefore counts the attempts before this one, those that were redirected included.
+func (a *attempt) sentBefore() int {
+	if a.from != nil {
+		return a.from.sent + a.earlier
+	}
+	return a.earlier
 }
 
 // awaitRedirect waits for as long as the redirect asked, or returns why it cannot.
@@ -84,6 +90,14 @@ func (c *call) awaitRedirect() Reason {
 	c.emit(KindHold, wait, "")
 	_ = schedule.Sleep(c.ctx, wait) // the next step sees that the context has ended
 	return ""
+}
+
+// leavesItsRecords reports whether a redirect would take a write that may have run to a
+// place where it could run again.
+func (r *request) leavesItsRecords() bool {
+	from, records := r.from, r.chain[0].Records
+	return from.fate > schedule.Forwarded && from.effect == schedule.Once && !onlyReads(r.in.Method) &&
+		!sameOrigin(r.in.URL, from.at) && (records == "" || records != from.target.Records)
 }
 
 // origin returns the URL whose scheme, host and port the request names. A relative URL

@@ -5,7 +5,9 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 
+	"github.com/weir/weir/internal/reqstate"
 	"github.com/weir/weir/retryclient"
 )
 
@@ -64,4 +66,12 @@ func TestEachTargetSignsWithItsOwnTransport(t *testing.T) {
 	get(t.Context(), newClient(t, s, retryclient.Config{Targets: targets}))
 	wantAll(t, "hosts", s.hosts(), "api.test", "spare.test", "spare.test", "cdn.test")
 	wantAll(t, "tokens", s.field("Authorization"), "main", "spare", "spare", "")
+}
+
+func TestTheInnerTransportIsToldOfEarlierAttemptsAcrossRedirects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := play(reply(503), reply(302, "Location: /b"), reply(503), reply(200))
+		get(t.Context(), newClient(t, s, retryclient.Config{}))
+		wantAll(t, "counts", each(s, func(a arrival) int { return reqstate.EarlierAttempts(a.Context()) }), 0, 1, 2, 3)
+	})
 }

@@ -48,6 +48,7 @@ func (r *request) prepare(t *Transport, in *http.Request) (err error) {
 	if r.from != nil {
 		r.plan.Before, r.plan.Origin = r.from.fate, r.from.effect
 	}
+	r.endBeforeClient()
 	switch {
 	case in.URL == nil:
 		return errors.New("the request has no URL")
@@ -58,7 +59,9 @@ func (r *request) prepare(t *Transport, in *http.Request) (err error) {
 		return err
 	}
 	if r.from != nil {
-		r.in = r.mendRedirect()
+		if r.in = r.mendRedirect(); r.leavesItsRecords() {
+			return errors.New("the redirect leads to a host that would not know if an earlier attempt ran")
+		}
 	}
 	r.plan.Effect, r.plan.KeyReused = r.effect(), r.key != "" && !r.freshKey
 	if r.plan.Effect == schedule.Once && r.plan.KeyReused && r.from == nil {
@@ -69,6 +72,19 @@ func (r *request) prepare(t *Transport, in *http.Request) (err error) {
 		r.plan.Targets = planOf(r.chain, schedule.Rules{MaxAttempts: o.MaxAttempts, AttemptTimeout: o.AttemptTimeout})
 	}
 	return nil
+}
+
+// endBeforeClient brings a write's deadline a little forward under an http.Client's
+// Timeout, which shows as Cancel. Once that has passed, the client keeps only the text
+// of an Error, and MaybeProcessed and the key would be lost.
+func (r *request) endBeforeClient() {
+	const mostLead = 50 * time.Millisecond
+	writes := r.effect() != schedule.Read || r.from != nil && r.from.effect != schedule.Read
+	if deadline, ok := r.ctx.Deadline(); ok && writes && r.in.Cancel != nil { //nolint:staticcheck // net/http still sets it
+		ctx, cancel := context.WithDeadline(r.ctx, deadline.Add(-min(time.Until(deadline)/20, mostLead)))
+		context.AfterFunc(r.ctx, cancel) // the client ends r.ctx with the call
+		r.ctx, r.in = ctx, r.in.WithContext(ctx)
+	}
 }
 
 // keyOf returns req's key, also where the map was filled without Header.Set.

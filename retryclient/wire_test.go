@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/headers"
 	"github.com/weir/weir/retryclient"
 )
 
@@ -130,6 +131,32 @@ func TestNetHTTPsOwnResendAndThenA429MayHaveBeenProcessed(t *testing.T) {
 		a := do(client, request(t.Context(), "POST", plainAPI, strings.NewReader("pay"), "Idempotency-Key: k"))
 		want(t, "MaybeProcessed", doubtful(a) != nil, true)
 	})
+}
+
+func TestNetHTTPsOwnResendPinsAPaymentToItsTarget(t *testing.T) {
+	for name, refusal := range map[string]int{"429": http.StatusTooManyRequests, "shed": http.StatusServiceUnavailable} {
+		virtual(t, name, func(t *testing.T) {
+			var posts, charges atomic.Int32
+			_, transport := serve(t, false, func(w http.ResponseWriter, r *http.Request) {
+				switch _, _ = io.ReadAll(r.Body); {
+				case r.Method != http.MethodPost:
+				case r.Host == "spare.test":
+					charges.Add(1)
+				case posts.Add(1) == 1:
+					charges.Add(1)
+					panic(http.ErrAbortHandler)
+				default:
+					w.Header().Set(headers.NotProcessed, "true")
+					w.WriteHeader(refusal)
+				}
+			})
+			client := newClient(t, transport, retryclient.Config{AddIdempotencyKey: true, Targets: eitherOf("api.test", "spare.test")})
+			do(client, request(t.Context(), "GET", plainAPI, nil))
+			a := do(client, request(t.Context(), "POST", plainAPI, strings.NewReader("pay")))
+			want(t, "charges", charges.Load(), 1)
+			want(t, "MaybeProcessed", doubtful(a) != nil, true)
+		})
+	}
 }
 
 func TestFetchingATokenIsNotSendingTheRequest(t *testing.T) {

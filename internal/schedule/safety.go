@@ -16,6 +16,10 @@ const (
 	Lost                  // it may have run, and how that ended is not known
 )
 
+// MayHaveRun reports whether the attempt lacks proof that nothing ran. An answer proves
+// nothing of a copy that a lower layer sent before it.
+func (o *Outcome) MayHaveRun() bool { return o.Fate != NotRun || o.Resent }
+
 // An Effect is what running a request does, in order of lessening harm.
 type Effect uint8
 
@@ -70,7 +74,7 @@ func (c *Call) MaySend(history []Outcome, target int) bool {
 		return true
 	}
 	for i := range history {
-		if o := &history[i]; o.Fate != NotRun && (!o.Keyed || !c.SharesRecords(o.Target, target)) {
+		if o := &history[i]; o.MayHaveRun() && (!o.Keyed || !c.SharesRecords(o.Target, target)) {
 			return false
 		}
 	}
