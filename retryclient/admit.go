@@ -226,7 +226,7 @@ func (p *permits) release(ctx context.Context) {
 		free()
 	}
 	if p.charge != nil && !p.sent {
-		_ = p.charge.settle(ctx, 0) // a lost refund only spends quota, and the Limiter reports it
+		_ = p.charge.limiter.Refund(ctx, &p.charge.decision) // a lost refund only spends quota, and the Limiter reports it
 	}
 	p.ticket.Done(ctx, p.outcome)
 }
@@ -239,12 +239,6 @@ func (p *permits) remember(out *http.Request) *http.Request {
 	return out.WithContext(context.WithValue(out.Context(), chargeKey{}, p.charge))
 }
 
-func (c *charge) settle(ctx context.Context, cost int64) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.limiter.Settle(ctx, &c.decision, cost)
-}
-
 // Settle corrects what the attempt that got resp was charged at its Limiter, once
 // the true cost is known, as [ratelimit.Limiter.Settle] does. It does nothing if
 // no Limiter was asked.
@@ -253,7 +247,9 @@ func Settle(ctx context.Context, resp *http.Response, cost int64) error {
 		return nil
 	}
 	if c, ok := resp.Request.Context().Value(chargeKey{}).(*charge); ok {
-		return c.settle(ctx, cost)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.limiter.Settle(ctx, &c.decision, cost)
 	}
 	return nil
 }

@@ -209,22 +209,31 @@ func TestWhenEveryTargetMustWaitTheOneThatIsReadyFirstIsTaken(t *testing.T) {
 }
 
 func TestAnAttemptThatNeverReachedAServerIsRefunded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		limiter, _ := ratelimit.New(ratelimit.Config{Limits: []ratelimit.Limit{{Count: 100, Period: 24 * time.Hour, Algorithm: ratelimit.FixedWindow}}})
-		client := newClient(t, play(fail(errRefused), fail(errReset), fail(errRefused)), retryclient.Config{Limiter: limiter})
-		get(retryclient.WithOptions(t.Context(), retryclient.Options{Cost: 10}), client)
-		d, _ := limiter.Peek(t.Context(), "api.test")
-		want(t, "remaining", d.Remaining, 90)
-	})
+	for perRequest, remaining := range map[bool]int64{false: 90, true: 99} {
+		virtual(t, fmt.Sprint("PerRequest ", perRequest), func(t *testing.T) {
+			limit := ratelimit.Limit{Count: 100, Period: 24 * time.Hour, Algorithm: ratelimit.FixedWindow, PerRequest: perRequest}
+			limiter, _ := ratelimit.New(ratelimit.Config{Limits: []ratelimit.Limit{limit}})
+			client := newClient(t, play(fail(errRefused), fail(errReset), fail(errRefused)), retryclient.Config{Limiter: limiter})
+			get(retryclient.WithOptions(t.Context(), retryclient.Options{Cost: 10}), client)
+			d, _ := limiter.Peek(t.Context(), "api.test")
+			want(t, "remaining", d.Remaining, remaining)
+		})
+	}
 }
 
 func TestAProxysRefusalOfATunnelIsFinal(t *testing.T) {
-	for status, tries := range map[int]int32{403: 1, 407: 1, 502: 4, 503: 4} {
-		virtual(t, fmt.Sprint(status), func(t *testing.T) {
+	for status, tries := range map[string]int32{
+		"403 Forbidden": 1, "403 URLBlocked": 1, "403 Access Violation": 1, "407 Proxy Authentication Required": 1,
+		"407 Proxy Authentication Required ( Access to the Web Proxy filter is denied. )": 1,
+		"502 Bad Gateway": 4, "503 Service Unavailable": 4,
+	} {
+		virtual(t, status, func(t *testing.T) {
 			var connects atomic.Int32
 			_, transport := serve(t, false, func(w http.ResponseWriter, _ *http.Request) {
 				connects.Add(1)
-				w.WriteHeader(status)
+				conn, _, _ := http.NewResponseController(w).Hijack()
+				defer conn.Close()
+				fmt.Fprintf(conn, "HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n", status)
 			})
 			transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy.test"})
 			a := post(t.Context(), newClient(t, transport, retryclient.Config{}))

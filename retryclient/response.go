@@ -82,7 +82,7 @@ func (b *timedBody) Read(p []byte) (int, error) {
 	}
 	b.timer.Reset(b.limit)
 	n, err := b.ReadCloser.Read(p)
-	if !b.timer.Stop() && err != nil {
+	if !b.timer.Stop() {
 		return n, ErrBodyTimeout // also where being closed looks like the end
 	}
 	if n > 0 {

@@ -152,6 +152,8 @@ func (d *download) fetchRest() (io.ReadCloser, error) {
 		return nil, errors.New("the rest is of another version or encoding")
 	case !ok || got.next != d.span.next || got.end > cmp.Or(max(d.span.end, 0), got.total):
 		return nil, errors.New("the server sent another range")
+	case v.encoding != "" && resp.ContentLength != got.end-got.next:
+		return nil, errors.New("the server encodes as it sends, so its range counts decoded bytes")
 	}
 	if d.span.end < 0 {
 		d.span.end, d.span.total = got.total, got.total

@@ -219,6 +219,10 @@ func TestResumeJoinsOnlyPartsOfOneVersion(t *testing.T) {
 				r.Header.Set("Range", "bytes=4-9")
 			}
 		}, cuts: []int{4, 99}, body: file, whole: true, parts: 3},
+		"it is stored encoded": {describe: func(part int, h http.Header, r *http.Request) {
+			etag(part, h, r)
+			h.Set("Content-Encoding", "br")
+		}, cuts: []int{20}, body: file, whole: true, parts: 2},
 		"the rest is encoded": {describe: func(part int, h http.Header, r *http.Request) {
 			if etag(part, h, r); part > 0 {
 				h.Set("Content-Encoding", "br")
@@ -266,6 +270,19 @@ func TestADecodedBodyIsNotResumed(t *testing.T) {
 		s := play(tagged(drip(errReset, 0), func(resp *http.Response) { resp.Uncompressed = true }))
 		want(t, "broken", errors.Is(get(t.Context(), newClient(t, s, retryclient.Config{Resume: true})).err, errReset), true)
 		want(t, "attempts", s.count(), 1)
+	})
+}
+
+func TestPartsThatAreEachEncodedAsTheyAreSentAreNotJoined(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		encoded := func(resp *http.Response) {
+			resp.Header.Set("Content-Encoding", "gzip")
+			resp.ContentLength = -1
+		}
+		s := play(tagged(drip(errReset, 0), encoded), tagged(reply(206, "Content-Range: bytes 1-15/16"), encoded))
+		a := get(t.Context(), newClient(t, s, retryclient.Config{Resume: true}), "Accept-Encoding: gzip")
+		want(t, "body", a.body, "x")
+		want(t, "broken", errors.Is(a.err, errReset), true)
 	})
 }
 

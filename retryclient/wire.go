@@ -188,7 +188,8 @@ type proxyRefusal struct{ error }
 func (e *proxyRefusal) Error() string { return "the proxy refused the tunnel: " + e.error.Error() }
 func (e *proxyRefusal) Unwrap() error { return e.error }
 
-var refusalPhrase = regexp.MustCompile(`(?i)^[a-z -]*(forbidden|authenti|authori[sz]|denied|blocked|not allowed)[a-z -]*$`)
+// The errors of crypto/tls and net/http begin with a package and a colon.
+var refusalPhrase = regexp.MustCompile(`(?i)^[^:]*(forbidden|authenti|authori[sz]|denied|block|not (allowed|permitted)|policy|violation)`)
 
 // blame marks an attempt's error as a proxy's refusal, if it was.
 func (w *wire) blame(err error) error {
