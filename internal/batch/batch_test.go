@@ -153,6 +153,32 @@ func TestALateCallIsBusyOnlyIfLaterOnesWereAnswered(t *testing.T) {
 	}
 }
 
+// A database whose disk stalls in a checkpoint finishes no trip, and answers every probe.
+func TestAServerThatAnswersProbesIsNeverSilent(t *testing.T) {
+	for _, usual := range []time.Duration{ms, 40 * ms, 90 * ms} {
+		for _, stall := range []time.Duration{250 * ms, 350 * ms, 900 * ms, 3 * time.Second} {
+			bubble(t, func(t *testing.T) {
+				l, _ := newLane(NewShard(func(answered func()) { time.Sleep(ms); answered() }), 1, 4)
+				for range 5 {
+					if err := l.Do(t.Context(), &job{takes: usual}, timeout); err != nil {
+						t.Fatal(err)
+					}
+				}
+				var calls sync.WaitGroup
+				for _, takes := range []time.Duration{stall, usual, usual} {
+					calls.Go(func() {
+						if took, err := timed(t.Context(), l, &job{takes: takes}, timeout); err != nil && !errors.Is(err, store.ErrBusy) {
+							t.Errorf("trips of %v, then a stall of %v: after %v, got %v; want an answer or ErrBusy", usual, stall, took, err)
+						}
+					})
+					time.Sleep(20 * ms)
+				}
+				calls.Wait()
+			})
+		}
+	}
+}
+
 func TestAPauseOfThisProcessIsNotSilence(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		shard := NewShard(nil)

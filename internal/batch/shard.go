@@ -16,7 +16,7 @@ const (
 	maxStep = 2 * tick
 
 	suspectAfter = 100 * time.Millisecond // of silence, unless round trips are long or timeouts short
-	suspectEvery = 250 * time.Millisecond
+	suspectEvery = 250 * time.Millisecond // while there is no answer to it either
 )
 
 // A Shard is one server, as its lanes see it. Its times are on a clock of its own,
@@ -113,9 +113,10 @@ func (s *Shard) watch() {
 	}
 }
 
-// overdue is how long after it was sent f's answer is unusually late.
+// overdue is how long after it was sent f's answer is unusually late. It leaves a
+// probe some of the timeout.
 func (s *Shard) overdue(f *flight) time.Duration {
-	return max(min(suspectAfter, f.shortest/2), 4*s.roundTrip)
+	return min(max(min(suspectAfter, f.shortest/2), 4*s.roundTrip), f.shortest/4*3)
 }
 
 // watchFlight starts suspect if f has met silence for too long.
@@ -132,6 +133,9 @@ func (s *Shard) watchFlight(f *flight, now time.Duration) {
 		})
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.suspectAt = s.now() + suspectEvery
+		// An answer starts the silence anew, and the next probe must come before that is a timeout.
+		if s.suspectAt = s.now(); s.quiet <= now {
+			s.suspectAt += suspectEvery
+		}
 	}()
 }
