@@ -53,15 +53,15 @@ func cutPeriod(what, text string) (period time.Duration, rest string, err error)
 		if i < 0 {
 			return 0, "", mend.New(fmt.Sprintf("%q is not a unit", m[2]), "the units are us, ms, s, m, h, d and w, and a limit can be for one month, as in 1000/month")
 		}
-		u, times := units[i], time.Duration(1)
+		u, times := units[i], int64(1)
 		if u.length > time.Hour { // the longest unit that ParseDuration knows
-			u.suffix, times = "h", u.length/time.Hour
+			u.suffix, times = "h", int64(u.length/time.Hour)
 		}
 		part, err := time.ParseDuration(m[1] + u.suffix)
-		if err != nil || part > (quota.Duration(quota.MaxPeriod)-period)/times {
+		if err != nil || part > (quota.Duration(quota.MaxPeriod)-period)/time.Duration(times) {
 			return 0, "", fmt.Errorf("the %s is over 10 years", what)
 		}
-		period, text = period+part*times, text[len(m[0]):]
+		period, text = period+part*time.Duration(times), text[len(m[0]):]
 	}
 }
 

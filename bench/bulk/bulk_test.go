@@ -89,7 +89,6 @@ func hashicorp(h *host, attempts int) caller {
 	return through(client.StandardClient())
 }
 
-//nolint:bodyclose // these are policies, not responses
 func failsafe(h *host, attempts int) caller {
 	retries := failsafehttp.NewRetryPolicyBuilder()
 	if attempts > 0 { // by default it does not back off

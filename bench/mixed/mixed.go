@@ -38,7 +38,7 @@ func mixed(f *fleet) {
 	replay := f.route(respond(256<<10), append(guarded, f.once("replay"))...)
 	upload := f.route(respond(1<<20), append(guarded, f.once("upload"))...)
 	twice := func(r *route) func(int) {
-		return func(i int) { atOnce(2, func(copy int) { r.post(i+copy, name(i%accounts), name(i), "{}") }) }
+		return func(i int) { atOnce(2, func(nth int) { r.post(i+nth, name(i%accounts), name(i), "{}") }) }
 	}
 
 	together(

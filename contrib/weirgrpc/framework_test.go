@@ -70,7 +70,7 @@ func serve(t *testing.T, ln net.Listener, handle rpctest.Handler, options ...grp
 	for _, procedure := range []string{rpctest.Pay, rpctest.Refund} {
 		service.Methods = append(service.Methods, grpc.MethodDesc{
 			MethodName: path.Base(procedure),
-			Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc-go's signature
+			Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 				request := new(text)
 				if err := decode(request); err != nil {
 					return nil, err

@@ -5,8 +5,8 @@ import (
 	"errors"
 )
 
-// ErrNotSent, wrapped in the error of an inner transport that is not net/http's, is
-// proof that the attempt reached no server.
+// ErrNotSent is proof that an attempt reached no server. An inner transport that is
+// not net/http's wraps it in its error.
 var ErrNotSent = errors.New("not sent")
 
 type earlierKey struct{}

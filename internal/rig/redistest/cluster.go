@@ -98,7 +98,10 @@ func (c *Cluster) AddReplica(tb testing.TB) (promote func()) {
 	await(tb, "the replica to meet its master", func() bool { return admin.ClusterReplicate(ctx, c.ids[0]).Err() == nil })
 	await(tb, "the replica to catch up", func() bool { return strings.Contains(admin.Info(ctx, "replication").Val(), "master_link_status:up") })
 	for _, master := range c.admins {
-		await(tb, "the masters to know the replica", func() bool { return len(master.ClusterSlaves(ctx, c.ids[0]).Val()) == 1 })
+		await(tb, "the masters to know the replica", func() bool {
+			replicas, _ := master.Do(ctx, "cluster", "replicas", c.ids[0]).Slice()
+			return len(replicas) == 1
+		})
 	}
 	return func() {
 		if err := admin.Do(ctx, "cluster", "failover", "takeover").Err(); err != nil {
