@@ -16,10 +16,15 @@ type entry struct {
 // widen moves e's state, if it has any, into a book, and returns it.
 func (e *entry) widen() *quota.Book {
 	if e.book == nil {
-		e.book = new(quota.Book)
+		// Most books have one or two meters. Beside the book, they cost no further miss of the cache.
+		both := new(struct {
+			quota.Book
+			room [2]quota.Meter
+		})
+		e.book, both.Meters = &both.Book, both.room[:0]
 	}
 	if e.rule != nil {
-		e.book.Meters, e.rule = []quota.Meter{{Rule: e.rule, State: e.state}}, nil
+		e.book.Meters, e.rule = append(e.book.Meters, quota.Meter{Rule: e.rule, State: e.state}), nil
 	}
 	return e.book
 }

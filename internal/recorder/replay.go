@@ -29,8 +29,8 @@ func Status(result string) int {
 
 // Blank reports whether result may be that of a handler that wrote nothing.
 func Blank(result string) bool {
-	s, _, ok := decode(result, nil)
-	return ok && s.kind == kindWhole && s.status == http.StatusOK && s.body == ""
+	s, _ := decodeHead(result)
+	return s.kind == kindWhole && s.status == http.StatusOK && s.body == ""
 }
 
 // Replay answers r from a record's result. If it cannot, it sends nothing, and

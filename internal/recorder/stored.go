@@ -83,19 +83,24 @@ func appendSized(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
 
-// decode reads text, whose bytes the result shares. It appends to changes.
-func decode(text string, changes []change) (s stored, _ []change, ok bool) {
+// decodeHead reads all of text but its changes, which it leaves in d.
+func decodeHead(text string) (s stored, d decoder) {
 	if len(text) < 5 || text[0] != version {
-		return s, nil, false
+		return s, decoder{bad: true}
 	}
 	end := len(text) - 4
 	size := binary.BigEndian.Uint32([]byte(text[end:]))
 	if uint64(size) > uint64(end-1) {
-		return s, nil, false
+		return s, decoder{bad: true}
 	}
-	d := decoder{rest: text[end-int(size) : end]}
-	s.body = text[1 : end-int(size)]
+	s.body, d.rest = text[1:end-int(size)], text[end-int(size):end]
 	s.kind, s.negotiated, s.status = d.byte(), d.byte() == 1, d.number()
+	return s, d
+}
+
+// decode reads text, whose bytes the result shares. It appends to changes.
+func decode(text string, changes []change) (_ stored, _ []change, ok bool) {
+	s, d := decodeHead(text)
 	values := make([]string, 0, 2) // one allocation serves several fields
 	for d.rest != "" && !d.bad {
 		c, first := change{kind: d.byte(), field: field{name: d.text()}}, len(values)
