@@ -261,7 +261,7 @@ func (g *gate) overdue(now time.Duration, i int, who *tenant) bool {
 	case l.hurry > 0 && !l.spares(who):
 		return waited > g.tuner.shortWait()
 	}
-	lowest := g.lowest(i) && 4*who.Len() > l.longest.first().Len()
+	lowest := g.lowest(i) && !l.short(who)
 	return g.tuner.outlastsBurst(waited, lowest, g.queued() >= g.maxQueue)
 }
 

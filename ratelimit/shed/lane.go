@@ -93,10 +93,14 @@ func (l *lane) rank(who *tenant) {
 }
 
 // spares reports whether who is not to blame for a queue, and so may be patient
-// in a hurried lane.
+// in a hurried lane. One that was refused in a bad moment is forgiven while its line
+// is short, or each refusal would bring on the next.
 func (l *lane) spares(who *tenant) bool {
-	return who != &l.unnamed && who.hurry == 0 && l.crowd == 0
+	return who != &l.unnamed && l.crowd == 0 && (who.hurry == 0 || l.short(who))
 }
+
+// short reports whether who's line is far from the longest.
+func (l *lane) short(who *tenant) bool { return 4*who.Len() <= l.longest.first().Len() }
 
 // A ranking is a heap of tenants.
 type ranking struct {

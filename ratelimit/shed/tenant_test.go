@@ -118,6 +118,23 @@ func TestSmallTenantsAreServedAndAFloodGetsTheRest(t *testing.T) {
 	}
 }
 
+// A slow service frees its slots in bunches, and its limit takes seconds to settle.
+func TestSmallTenantsOfASlowServiceAreServedOnceItsLimitHasSettled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		work := workers(100, 500*ms)
+		flows := []*flow{{tenant: named("flood"), gap: every(ms), work: work}}
+		for i := range 9 {
+			flows = append(flows, &flow{tenant: named(fmt.Sprint(i)), gap: every(100 * ms), work: work})
+		}
+		runFlows(newShedder(t, shed.Config{}), 8*time.Second, 20*time.Second, flows...)
+		for i, f := range flows[1:] {
+			if f.share() < 0.99 {
+				t.Errorf("tenant %d: served %d of %d, want 99%%", i, len(f.served), f.sent)
+			}
+		}
+	})
+}
+
 func TestTenantsShareTheSlotsTimeWhateverARequestCosts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		slow := &flow{tenant: named("slow"), gap: every(5 * ms), work: takes(200 * ms)}
