@@ -22,6 +22,7 @@ type burst struct {
 	from             int           // the limit when it began
 	demand, refused  int           // demand is the most in flight, had none waited or been refused
 	ebb              int           // by how many the departures of late are more than twice the arrivals
+	ebbFrom          time.Duration // when that count last left zero
 	seen             window
 }
 
@@ -75,8 +76,14 @@ func (t *tuner) burstSample(now time.Duration, latency float64, r run) {
 	if !b.open || b.lasting {
 		return
 	}
+	if b.ebb == 0 {
+		b.ebbFrom = now
+	}
 	if b.ebb = min(b.ebb+1, 2*b.from); b.ebbing() {
-		t.restore(b.from)
+		// A short lull spoils the window, but may be only a pause in an overload that goes on.
+		if t.window = (window{}); now-b.ebbFrom >= minBurst {
+			t.restore(b.from)
+		}
 	}
 	b.seen.sample(max(latency-r.clientWait.Seconds(), 1e-6), r)
 	if b.trial && b.seen.samples >= minSamples && (b.failing() || b.latency() > trialSlowdown*t.reserve.latency) {

@@ -85,6 +85,26 @@ func TestBurstThatSlowsTheServiceIsNotLearnt(t *testing.T) {
 	})
 }
 
+func TestAPauseOfTheClientsDoesNotEndAnOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, work := newShedder(t, shed.Config{}), workers(8, 20*ms)
+		offer(s, 10*ms, time.Minute, work)
+		sent, highest := 0, 0
+		runFlows(s, 0, 5*time.Second, &flow{work: work, gap: func() time.Duration {
+			if sent++; sent > 2000 {
+				highest = max(highest, s.Stats().Limit)
+			}
+			if sent%1000 == 0 {
+				return 60 * ms
+			}
+			return ms / 2
+		}})
+		if highest == 0 || highest > 24 {
+			t.Errorf("after a second of overload the limit reached %d, want it to stay near the 8 workers", highest)
+		}
+	})
+}
+
 func TestLearntBurstNeitherHidesAnOverloadNorLastsForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newShedder(t, shed.Config{InitialLimit: 50})
