@@ -6,7 +6,7 @@ replace github.com/weir/weir => ../..
 
 require (
 	connectrpc.com/connect v1.21.1
-	github.com/weir/weir v0.0.0-20261231052958-33b69424d0ca
+	github.com/weir/weir v0.0.0-20261231091308-9b5a327b31a6
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260921155816-b14227669459
 	google.golang.org/protobuf v1.36.12
 )

@@ -6,7 +6,7 @@ replace github.com/weir/weir => ../..
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/weir/weir v0.0.0-20261231052958-33b69424d0ca
+	github.com/weir/weir v0.0.0-20261231091308-9b5a327b31a6
 )
 
 require (

@@ -7,7 +7,7 @@ replace github.com/weir/weir => ../..
 require (
 	github.com/gin-gonic/gin v1.13.0
 	github.com/go-chi/chi/v5 v5.5.0
-	github.com/weir/weir v0.0.0-20261231052958-33b69424d0ca
+	github.com/weir/weir v0.0.0-20261231091308-9b5a327b31a6
 )
 
 require (

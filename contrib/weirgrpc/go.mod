@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/weir/weir => ../..
 
 require (
-	github.com/weir/weir v0.0.0-20261231052958-33b69424d0ca
+	github.com/weir/weir v0.0.0-20261231091308-9b5a327b31a6
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260921155816-b14227669459
 	google.golang.org/grpc v1.86.0
 	google.golang.org/protobuf v1.36.12

@@ -6,7 +6,7 @@ replace github.com/weir/weir => ../..
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/weir/weir v0.0.0-20261231052958-33b69424d0ca
+	github.com/weir/weir v0.0.0-20261231091308-9b5a327b31a6
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.73.0
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
