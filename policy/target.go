@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weir/weir/internal/schedule"
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient"
 	"github.com/weir/weir/retryclient/retry"
@@ -79,12 +79,12 @@ func (r *reader) target(e entry) *target {
 func (r *reader) checkTarget(at value, part retryclient.Target) {
 	part.Name = "target"
 	_, err := retryclient.NewTransport(retryclient.Config{Targets: []retryclient.Target{part}})
-	switch invalid, _ := errors.AsType[*schedule.Invalid](err); {
+	switch invalid, _ := errors.AsType[*mend.Error](err); {
 	case invalid == nil:
 	case invalid.Field == "Backoff.Max":
 		r.fail(at, fmt.Sprintf("the target has a backoff_max (%v) below backoff_base (%v)", part.Backoff.Max, part.Backoff.Base), "raise backoff_max or lower backoff_base")
 	default:
-		r.fail(at, "the target has "+invalid.Problem, invalid.Mend)
+		r.fail(at, "the target has "+invalid.Cause, invalid.Mend)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient/breaker"
@@ -138,7 +139,7 @@ type Config struct {
 
 func notNegative[T int | time.Duration](field string, value T) error {
 	if value < 0 {
-		return &schedule.Invalid{Field: field, Problem: fmt.Sprintf("negative %s (%v)", field, value), Mend: "use a positive value, or 0 for the default"}
+		return &mend.Error{Field: field, Cause: fmt.Sprintf("negative %s (%v)", field, value), Mend: "use a positive value, or 0 for the default"}
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/mend"
 	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/ratelimit"
 	"github.com/weir/weir/retryclient/retry"
@@ -157,10 +158,10 @@ func (t *Transport) newTarget(given Target) (*target, error) {
 	}
 	base, err := url.Parse(strings.TrimRight(strings.TrimSpace(given.URL), "/"))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" {
-		return nil, &schedule.Invalid{Field: "URL", Problem: "a URL that is not absolute", Mend: "write it as https://api.example.com/v1"}
+		return nil, &mend.Error{Field: "URL", Cause: "a URL that is not absolute", Mend: "write it as https://api.example.com/v1"}
 	}
 	if base.User != nil || base.RawQuery != "" || base.Fragment != "" {
-		return nil, &schedule.Invalid{Field: "URL", Problem: "a URL with a user, query or fragment", Mend: "add those in Rewrite"}
+		return nil, &mend.Error{Field: "URL", Cause: "a URL with a user, query or fragment", Mend: "add those in Rewrite"}
 	}
 	made.base = base
 	return made, nil

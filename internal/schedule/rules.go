@@ -7,6 +7,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"time"
+
+	"github.com/weir/weir/internal/mend"
 )
 
 // Forever is the time left to a call that has no deadline.
@@ -43,28 +45,20 @@ func Profile(profile uint8) (Rules, error) {
 		return Rules{MaxAttempts: 20, AttemptTimeout: time.Minute, MaxElapsed: -1, MaxRetryAfter: time.Hour,
 			Base: 20 * time.Millisecond, Max: 30 * time.Second, Elastic: true, Patient: true}, nil
 	}
-	return Rules{}, &Invalid{"Profile", fmt.Sprint("unknown Profile ", profile), "use retry.Standard, retry.Interactive or retry.Bulk"}
+	return Rules{}, &mend.Error{Field: "Profile", Cause: fmt.Sprint("unknown Profile ", profile), Mend: "use retry.Standard, retry.Interactive or retry.Bulk"}
 }
 
-// An Invalid is a setting that cannot be meant.
-type Invalid struct {
-	Field         string
-	Problem, Mend string
-}
-
-func (e *Invalid) Error() string { return e.Problem + "; " + e.Mend }
-
-// Check reports the first field of a user's rules that cannot be meant, as an *Invalid.
+// Check reports the first field of a user's rules that cannot be meant, as a *mend.Error.
 func (r Rules) Check() error {
 	switch {
 	case r.MaxAttempts < 0:
-		return &Invalid{"MaxAttempts", fmt.Sprintf("negative MaxAttempts (%d)", r.MaxAttempts), "use 1 for no retries, or 0 for the default"}
+		return &mend.Error{Field: "MaxAttempts", Cause: fmt.Sprintf("negative MaxAttempts (%d)", r.MaxAttempts), Mend: "use 1 for no retries, or 0 for the default"}
 	case r.MaxRetryAfter < 0:
-		return &Invalid{"MaxRetryAfter", fmt.Sprintf("negative MaxRetryAfter (%v)", r.MaxRetryAfter), "use the longest wait to accept, or 0 for the default"}
+		return &mend.Error{Field: "MaxRetryAfter", Cause: fmt.Sprintf("negative MaxRetryAfter (%v)", r.MaxRetryAfter), Mend: "use the longest wait to accept, or 0 for the default"}
 	case r.Base < 0 || r.Max < 0:
-		return &Invalid{"Backoff", "negative Backoff.Base or Backoff.Max", "use a positive wait, or 0 for the default"}
+		return &mend.Error{Field: "Backoff", Cause: "negative Backoff.Base or Backoff.Max", Mend: "use a positive wait, or 0 for the default"}
 	case r.Max > 0 && r.Max < r.Base:
-		return &Invalid{"Backoff.Max", fmt.Sprintf("a Backoff.Max (%v) below Backoff.Base (%v)", r.Max, r.Base), "raise Max or lower Base"}
+		return &mend.Error{Field: "Backoff.Max", Cause: fmt.Sprintf("a Backoff.Max (%v) below Backoff.Base (%v)", r.Max, r.Base), Mend: "raise Max or lower Base"}
 	}
 	return nil
 }
