@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/bench/internal/sink"
 	"github.com/weir/weir/contrib/weirconnect"
 	"github.com/weir/weir/contrib/weirecho"
 	"github.com/weir/weir/contrib/weirgin"
@@ -88,12 +89,12 @@ func grpcWith(name string, w wrapper) compare.Contender {
 
 // requests posts from each of the addresses in turn, after one request from each.
 func requests(name string, h http.Handler, path string, addresses, status int) compare.Contender {
-	w, r := &response{header: http.Header{}}, httptest.NewRequest(http.MethodPost, path, nil)
+	w, r := sink.New(), httptest.NewRequest(http.MethodPost, path, nil)
 	r.Header.Set("Content-Type", "application/proto")
 	r.Body = io.NopCloser(new(bytes.Reader))
 	send := func(addr string) {
-		clear(w.header)
-		w.status, r.RemoteAddr = 0, addr
+		w.Reset()
+		r.RemoteAddr = addr
 		h.ServeHTTP(w, r)
 	}
 	addrs, at := make([]string, addresses), 0
@@ -104,19 +105,9 @@ func requests(name string, h http.Handler, path string, addresses, status int) c
 	return compare.Contender{Name: name, Run: func(_, n int) {
 		for range n {
 			at = (at + 1) % addresses
-			if send(addrs[at]); max(w.status, http.StatusOK) != status {
-				check(false, name, w.status)
+			if send(addrs[at]); max(w.Status, http.StatusOK) != status {
+				check(false, name, w.Status)
 			}
 		}
 	}}
 }
-
-// A response keeps the status and headers, and drops the body.
-type response struct {
-	header http.Header
-	status int
-}
-
-func (w *response) Header() http.Header         { return w.header }
-func (w *response) WriteHeader(status int)      { w.status = status }
-func (w *response) Write(p []byte) (int, error) { return len(p), nil }

@@ -18,6 +18,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/bench/internal/relay"
+	"github.com/weir/weir/bench/internal/sink"
 	"github.com/weir/weir/idempotency"
 	"github.com/weir/weir/internal/rig/redistest"
 	"github.com/weir/weir/middleware"
@@ -172,23 +173,15 @@ func (r *route) post(n int, account, key, body string) int {
 	req := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))
 	req.Header.Set("Account", account)
 	req.Header.Set("Idempotency-Key", key)
-	w := &sink{header: http.Header{}, status: http.StatusOK}
+	w := sink.New()
+	w.Status = http.StatusOK
 	r.handlers[n%replicas].ServeHTTP(w, req)
-	r.answers[w.status].Add(1)
+	r.answers[w.Status].Add(1)
 	r.total.Add(1)
-	return w.status
+	return w.Status
 }
 
 func (r *route) passed() int64 { return r.answers[http.StatusOK].Load() }
-
-type sink struct {
-	header http.Header
-	status int
-}
-
-func (s *sink) Header() http.Header         { return s.header }
-func (s *sink) WriteHeader(status int)      { s.status = status }
-func (s *sink) Write(p []byte) (int, error) { return len(p), nil }
 
 func respond(size int) http.HandlerFunc {
 	body := make([]byte, size)

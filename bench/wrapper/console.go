@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/bench/internal/sink"
 	"github.com/weir/weir/console"
 	"github.com/weir/weir/metrics/prom"
 	"github.com/weir/weir/middleware"
@@ -46,12 +47,12 @@ func consoleHeap() {
 	h := deployed(0, time.Hour, console.New(console.Config{}), func(*http.Request) (string, error) {
 		return "sk_live_" + strconv.Itoa(n), nil
 	})(http.NotFoundHandler())
-	w, r := &response{header: http.Header{}}, newRequest()
+	w, r := sink.New(), newRequest()
 	heapAfter := func(keys int) float64 {
 		for ; n < keys; n++ {
-			clear(w.header)
-			if h.ServeHTTP(w, r); w.status != http.StatusTooManyRequests {
-				log.Fatalf("key %d got %d", n, w.status)
+			w.Reset()
+			if h.ServeHTTP(w, r); w.Status != http.StatusTooManyRequests {
+				log.Fatalf("key %d got %d", n, w.Status)
 			}
 		}
 		var m runtime.MemStats

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/bench/internal/compare"
+	"github.com/weir/weir/bench/internal/sink"
 )
 
 // targets are the speeds over the best peer that Weir's wrappers should have.
@@ -91,17 +92,17 @@ func contender(name string, wrap wrapper, keys, callers, status int, wrong *atom
 		addrs[i] = fmt.Sprintf("198.18.%d.%d:51000", i/256, i%256)
 		r := newRequest()
 		r.RemoteAddr = addrs[i]
-		h.ServeHTTP(&response{header: http.Header{}}, r)
+		h.ServeHTTP(sink.New(), r)
 	}
 	return compare.Contender{Name: name, Run: func(caller, n int) {
-		w, r, at := &response{header: http.Header{}}, newRequest(), caller*keys/callers
+		w, r, at := sink.New(), newRequest(), caller*keys/callers
 		for range n {
 			if at++; at >= keys {
 				at = 0
 			}
-			clear(w.header)
-			w.status, r.RemoteAddr = 0, addrs[at]
-			if h.ServeHTTP(w, r); w.status != status {
+			w.Reset()
+			r.RemoteAddr = addrs[at]
+			if h.ServeHTTP(w, r); w.Status != status {
 				wrong.Add(1)
 			}
 		}
@@ -119,13 +120,3 @@ func newRequest() *http.Request {
 	}
 	return httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
 }
-
-// A response keeps the status and headers, and drops the body.
-type response struct {
-	header http.Header
-	status int
-}
-
-func (w *response) Header() http.Header         { return w.header }
-func (w *response) WriteHeader(status int)      { w.status = status }
-func (w *response) Write(p []byte) (int, error) { return len(p), nil }
